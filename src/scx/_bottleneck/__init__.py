@@ -1,0 +1,1 @@
+"""The information bottleneck: draw/merge passes and exact accounting."""

@@ -1,0 +1,132 @@
+"""A partition's sufficient statistics, one draw/merge run, and restarts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from threading import Event
+
+import numpy as np
+from scipy import sparse
+from scipy.special import xlogy
+
+from .._progress import progress
+from .._sparse import as_csr, group_sums, normalize_rows
+from .._threads import blocks, thread_map
+from . import kernel
+from .lanes import LANES
+
+MAX_PASSES = 100
+_CELLS_PER_CALL = 2048
+
+
+def f(u: np.ndarray) -> np.ndarray:
+    """u log u. Running sums can end a rounding error below zero."""
+    u = np.maximum(u, 0)
+    return xlogy(u, u)
+
+
+def join_views(genes: sparse.csr_matrix, graph: sparse.csr_matrix, alpha: float) -> sparse.csr_matrix:
+    """Rows of alpha p(gene | cell) beside (1 - alpha) p(neighbour | cell)."""
+    views = [normalize_rows(genes, alpha), normalize_rows(graph, 1 - alpha)]
+    joint = as_csr(sparse.hstack(views, format="csr"))
+    joint.eliminate_zeros()
+    return joint
+
+
+@dataclass
+class Totals:
+    """Each cluster's size n_t, and its sum S over the rows of its cells."""
+
+    sizes: np.ndarray
+    sums: np.ndarray
+
+    @classmethod
+    def of(cls, joint: sparse.csr_matrix, labels: np.ndarray, n_clusters: int) -> Totals:
+        return cls(np.bincount(labels, minlength=n_clusters), group_sums(joint, labels, n_clusters))
+
+    @cached_property
+    def lanes(self) -> np.ndarray:
+        """``sums`` as the kernel reads them: blocks by columns by eight clusters."""
+        padded = np.pad(self.sums.astype(np.float32), ((0, -len(self.sums) % LANES), (0, 0)))
+        return np.ascontiguousarray(padded.reshape(-1, LANES, padded.shape[1]).transpose(0, 2, 1))
+
+    def objective(self, beta: float) -> float:
+        """L in nats: the weighted information of the views, less H(T) / beta."""
+        n = self.sizes.sum()
+        entropy = np.log(n) - f(self.sizes).sum() / n
+        information = (f(self.sums).sum() - f(self.sums.sum(axis=0)).sum()) / n + entropy
+        return float(information - entropy / beta)
+
+    def gains(self, joint: sparse.csr_matrix, beta: float, own: np.ndarray | None = None) -> np.ndarray:
+        """Rows by clusters. Each row is first drawn out of its ``own`` cluster, if it has one."""
+        labels = np.full(joint.shape[0], -1) if own is None else own.astype(np.int64)
+        rest = (1 - 1 / beta, self.sizes.astype(np.int64), self.lanes)
+
+        def score(rows: slice) -> np.ndarray:
+            indptr = joint.indptr[rows.start : rows.stop + 1]
+            return kernel.score_cells(indptr, joint.indices, joint.data, labels[rows], *rest)
+
+        return np.vstack(list(thread_map(score, blocks(len(labels), _CELLS_PER_CALL // 4))))
+
+
+@dataclass
+class Run:
+    labels: np.ndarray
+    totals: Totals
+    passes: int = 0
+
+
+def sweeps(
+    joint: sparse.csr_matrix, run: Run, beta: float, tolerance: float, rng: np.random.Generator
+) -> Iterator[None]:
+    """Improve ``run`` in place, pausing often, until a pass moves at most ``tolerance`` of the cells.
+
+    Between full passes, only the cells nearest to a tie are visited, until they settle.
+    """
+    n = len(run.labels)
+    margins = np.zeros(n)
+    state = (run.labels, run.totals.sizes, run.totals.sums, run.totals.lanes, margins)
+
+    def visit(cells: np.ndarray) -> Iterator[None]:
+        nonlocal moves
+        moves = 0
+        for part in blocks(len(cells), _CELLS_PER_CALL):
+            moves += kernel.draw_and_merge(
+                joint.indptr, joint.indices, joint.data, cells[part], 1 - 1 / beta, *state
+            )
+            yield
+
+    moves, settled = n, False
+    while not settled and run.passes < MAX_PASSES:
+        yield from visit(rng.permutation(n))
+        run.passes += 1
+        settled = moves <= tolerance * n
+        while 0 < moves < n / 4:
+            yield from visit(np.argsort(margins)[: max(3 * moves, n // 30)])
+
+
+def best_run(
+    joint: sparse.csr_matrix,
+    starts: Sequence[np.ndarray],
+    beta: float,
+    tolerance: float,
+    rng: np.random.Generator,
+) -> Run:
+    """Run from each start, on threads, and keep the highest objective."""
+    abandoned = Event()
+
+    def run_from(task: tuple[np.ndarray, np.random.Generator]) -> Run:
+        start, generator = task
+        run = Run(start.astype(np.int64), Totals.of(joint, start, start.max() + 1))
+        for _ in sweeps(joint, run, beta, tolerance, generator):
+            if abandoned.is_set():
+                break
+        return run
+
+    runs = thread_map(run_from, zip(starts, rng.spawn(len(starts)), strict=True))
+    try:
+        return max(progress(runs, "scCFIB", len(starts)), key=lambda r: r.totals.objective(beta))
+    finally:
+        abandoned.set()

@@ -1,0 +1,79 @@
+"""The graph transformer and its two heads: everything after the linear first layer."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+from torch.nn.functional import elu
+from torch_geometric.nn import TransformerConv
+
+from .._progress import progress
+from .._threads import blocks
+from .recipe import Architecture
+
+_EDGES_PER_BLOCK = 65_536
+
+
+class GraphTransformer(nn.Module):
+    def __init__(self, shape: Architecture) -> None:
+        super().__init__()
+        width = shape.width
+        self.attention = TransformerConv(
+            (width, width), shape.head_width, shape.heads, dropout=shape.attention_dropout
+        )
+        self.output = nn.Linear(shape.heads * shape.head_width, width)
+        self.feed_forward = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.ELU(), nn.Linear(2 * width, width)
+        )
+        self.first_norm, self.second_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def forward(self, cells: Tensor, neighbors: Tensor, edges: Tensor) -> Tensor:
+        """``edges`` holds rows of ``neighbors`` above the rows of ``cells`` that attend to them."""
+        attended = self.attention((neighbors, cells), edges)
+        hidden = self.first_norm(cells + self.output(elu(attended)))
+        return self.second_norm(hidden + self.feed_forward(hidden))
+
+
+class Network(nn.Module):
+    """Inputs are cells by encoders by width."""
+
+    def __init__(self, shape: Architecture, n_clusters: int) -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList(GraphTransformer(shape) for _ in range(shape.n_encoders))
+        self.instance_head = nn.Linear(shape.width, shape.instance_width)
+        self.cluster_head = nn.Linear(shape.width, n_clusters)
+
+    @classmethod
+    def load(cls, shape: Architecture, weights: dict[str, np.ndarray], device: torch.device) -> Network:
+        network = cls(shape, len(weights["cluster_head.bias"]))
+        network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+        return network.to(device).eval().requires_grad_(False)
+
+    def weights(self) -> dict[str, np.ndarray]:
+        return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
+
+    def forward(self, cells: Tensor, neighbors: Tensor, edges: Tensor) -> Tensor:
+        """The embedding h, averaged over the encoders."""
+        views = [
+            encoder(cells[:, view], neighbors[:, view], edges)
+            for view, encoder in enumerate(self.encoders)
+        ]
+        return torch.stack(views).mean(dim=0)
+
+    @torch.no_grad()
+    def embed(self, cells: np.ndarray, neighbors: np.ndarray, graph: sparse.csr_matrix) -> np.ndarray:
+        """Unmasked, with every edge of the cells-by-neighbours ``graph``."""
+        device = self.cluster_head.weight.device
+        training = self.training
+        self.eval()
+        parts = []
+        rows_per_block = max(1, _EDGES_PER_BLOCK * graph.shape[0] // max(graph.nnz, graph.shape[0]))
+        for rows in progress(blocks(graph.shape[0], rows_per_block), "embedding cells"):
+            block = graph[rows].tocoo()
+            used, local = np.unique(block.col, return_inverse=True)
+            arrays = (cells[rows], neighbors[used], np.stack([local, block.row.astype(np.int64)]))
+            parts.append(self(*(torch.from_numpy(array).to(device) for array in arrays)))
+        self.train(training)
+        return torch.cat(parts).cpu().numpy()

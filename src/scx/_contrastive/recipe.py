@@ -1,0 +1,93 @@
+"""The two flavours of IGCLAPS, as parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from .._expression.genes import GeneSet
+from .._selection.start import StartRecipe
+from .._space import PAPER_LIMIT, SpaceRecipe, default_neighbors
+
+
+@dataclass(frozen=True)
+class Architecture:
+    width: int = 32
+    heads: int = 4
+    head_width: int = 8
+    instance_width: int = 16
+    attention_dropout: float = 0.0
+    #: One encoder for both views, or one each.
+    n_encoders: int = 1
+
+
+@dataclass(frozen=True)
+class IgclapsRecipe:
+    space: SpaceRecipe = field(default_factory=SpaceRecipe)
+    #: None trains from random weights.
+    start: StartRecipe | None = field(default_factory=StartRecipe)
+    neighbors_for: Callable[[int, int | None], int] = default_neighbors
+    architecture: Architecture = field(default_factory=Architecture)
+    #: Learn the map from genes, or only a map from their fixed components.
+    train_gene_weights: bool = False
+    laplacian_vectors: int = 0
+    mask_rate: float = 0.5
+    sampled_neighbors: int = 5
+    #: Take each cell's nearest in the batch as its edges there. None uses the graph's edges.
+    nearest_in_batch: int | None = 5
+
+    temperature: float = 0.5
+    cluster_temperature: float = 0.5
+    instance_weight: float = 0.5
+    positive_threshold: float = 0.5
+    adaptive_sampling: bool = True
+    neighbor_positives: bool = True
+    cluster_head: bool = True
+    #: Contrast the clusters after averaging each cell with its neighbours in the batch.
+    smooth_clusters: bool = False
+
+    #: Steps that teach the cluster head the starting partition, before contrastive training.
+    warm_up_steps: int = 60
+    #: The weight that the starting partition keeps afterwards.
+    anchor_weight: float = 0.1
+    #: None trains for about ``steps`` steps, whatever the number of cells.
+    epochs: int | None = None
+    steps: int = 200
+    batch_size_for: Callable[[int], int] = lambda n_cells: 256
+    learning_rate: float = 3e-3
+    weight_decay: float = 1e-4
+
+
+def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:
+    return max(1, round(0.75 * n_cells / max(n_clusters or 2, 2)))
+
+
+def _paper_batch_size(n_cells: int) -> int:
+    return 64 if n_cells < 1000 else 256 if n_cells < 2000 else 512 if n_cells < 10_000 else 1024
+
+
+RECIPES = {
+    "scx": IgclapsRecipe(),
+    "paper": IgclapsRecipe(
+        space=SpaceRecipe(
+            gene_sets=(GeneSet("dispersion", 3000, 0),),
+            min_cells=5,
+            target_sum=1e4,
+            n_components=100,
+            equal_cells=False,
+            leading_weight=1,
+            weighted=False,
+            max_cells=PAPER_LIMIT,
+        ),
+        start=None,
+        neighbors_for=_paper_neighbors,
+        architecture=Architecture(n_encoders=2),
+        train_gene_weights=True,
+        nearest_in_batch=None,
+        warm_up_steps=0,
+        anchor_weight=0,
+        epochs=500,
+        batch_size_for=_paper_batch_size,
+        learning_rate=1e-3,
+    ),
+}

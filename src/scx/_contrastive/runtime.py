@@ -1,0 +1,37 @@
+"""Torch's device, threads and random state, borrowed for one call."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from .._threads import thread_count
+
+
+def resolve_device(device: str | None) -> torch.device:
+    if device is None:
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        return torch.ones(1, device=device).device
+    except (AssertionError, RuntimeError, TypeError) as error:
+        raise ValueError(
+            f"device={device!r} is not available ({str(error).splitlines()[0][:120]}). "
+            "Pass device='cpu', or install a build of torch for that GPU."
+        ) from None
+
+
+@contextmanager
+def torch_session(device: torch.device, seed: int = 0) -> Iterator[None]:
+    threads = torch.get_num_threads()
+    on_cpu = device.type == "cpu"
+    devices = [] if on_cpu else range(torch.accelerator.device_count())
+    kind = "cuda" if on_cpu else device.type
+    with torch.random.fork_rng(devices, device_type=kind), torch.enable_grad():
+        (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
+        torch.set_num_threads(thread_count())
+        try:
+            yield
+        finally:
+            torch.set_num_threads(threads)

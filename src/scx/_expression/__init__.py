@@ -1,0 +1,1 @@
+"""Normalising, choosing genes and finding components, over chunks of rows."""

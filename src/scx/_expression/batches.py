@@ -1,0 +1,24 @@
+"""Batch correction of the components."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._threads import thread_count
+
+
+def harmonize(components: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+    """Harmony's correction. ``covariates`` holds a column of integer codes per batch variable."""
+    from harmonypy import run_harmony
+
+    columns = {str(index): codes for index, codes in enumerate(covariates.T)}
+    # Square input would be read as components by cells, so give it that way round.
+    result = run_harmony(
+        components.T,
+        columns,
+        list(columns),
+        nclust=int(np.clip(len(components) // 30, 2, 100)),
+        verbose=False,
+        ncores=thread_count(),
+    )
+    return np.ascontiguousarray(result.Z_corr, np.float32)

@@ -1,0 +1,92 @@
+"""Log-normalised expression, computed chunk by chunk from the user's matrix."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+from scipy import sparse
+
+from .._sparse import as_csr, row_sums, scale_rows
+from .chunks import map_rows
+from .values import Reading, check_values
+
+_Result = TypeVar("_Result")
+
+# Cells are scaled to this many counts per detected gene. Unlike the median total, that
+# survives earlier normalisation, so every state of the same counts gives the same values.
+_COUNTS_PER_GENE = 3
+
+
+@dataclass(frozen=True)
+class Expression:
+    """The non-empty ``rows`` and the gene ``columns`` of ``matrix``."""
+
+    matrix: Any
+    reading: Reading
+    rows: np.ndarray
+    columns: np.ndarray
+    totals: np.ndarray
+    detected: np.ndarray
+    typical_total: float
+    target_sum: float
+
+    @classmethod
+    def measure(
+        cls, matrix: Any, reading: Reading, rows: np.ndarray, columns: np.ndarray
+    ) -> Expression:
+        """Check every value and total every cell, in one pass."""
+
+        def totals_of(chunk: sparse.csr_matrix) -> np.ndarray:
+            chunk = _columns(chunk, columns)
+            check_values(chunk)
+            return np.stack([row_sums(reading.to_linear(chunk)), np.diff(chunk.indptr)])
+
+        totals, detected = np.hstack(list(map_rows(matrix, rows, totals_of)))
+        full = totals > 0
+        typical = np.median([totals[full], detected[full]], axis=1) if full.any() else np.ones(2)
+        target_sum = _COUNTS_PER_GENE * typical[1]
+        return cls(
+            matrix, reading, rows[full], columns, totals[full], detected[full], typical[0], target_sum
+        )
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.rows)
+
+    @property
+    def n_genes(self) -> int:
+        return len(self.columns)
+
+    def of_cells(self, cells: np.ndarray) -> Expression:
+        """Some cells, in ascending order, with the same values as before."""
+        return replace(
+            self, rows=self.rows[cells], totals=self.totals[cells], detected=self.detected[cells]
+        )
+
+    def of_genes(self, genes: np.ndarray) -> Expression:
+        """Some genes, in any order, with the same values as before."""
+        return replace(self, columns=self.columns[genes])
+
+    def map(self, function: Callable[..., _Result], *per_cell: np.ndarray) -> Iterator[_Result]:
+        """Yield ``function(log-normalised chunk, *slices of per_cell)``."""
+        # The closure must not hold ``self``: Dask would send the matrix with every task.
+        reading, columns = self.reading, self.columns
+        totals = self.totals if reading.scale_cells else np.full(self.n_cells, self.typical_total)
+
+        def normalised(chunk: sparse.csr_matrix, factors: np.ndarray, *rest: np.ndarray) -> _Result:
+            chunk = scale_rows(reading.to_linear(_columns(chunk, columns)), factors)
+            np.log1p(chunk.data, out=chunk.data)
+            return function(chunk, *rest)
+
+        return map_rows(self.matrix, self.rows, normalised, self.target_sum / totals, *per_cell)
+
+    def load(self) -> sparse.csr_matrix:
+        return as_csr(sparse.vstack(list(self.map(lambda chunk: chunk)), format="csr"))
+
+
+def _columns(chunk: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
+    whole = len(columns) == chunk.shape[1] and bool(np.all(np.diff(columns) == 1))
+    return chunk if whole else as_csr(chunk[:, columns])

@@ -1,0 +1,1 @@
+"""Neighbours, edge weights, communities and Network Enhancement."""

@@ -1,0 +1,61 @@
+"""Ways to weight the edges of a neighbour graph."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from .._sparse import as_csr, with_values
+from .neighbors import Neighbors
+
+
+def shared_neighbor_graph(edges: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Scale each edge by the Jaccard index of its ends' neighbourhoods, and symmetrise."""
+    directed = with_values(edges, edges.data * _overlaps(edges.indptr, edges.indices))
+    return as_csr((directed + directed.T) / 2)
+
+
+def union_graph(neighbors: Neighbors) -> sparse.csr_matrix:
+    """Undirected, with weights of 1."""
+    directed = neighbors.edges()
+    return as_csr(directed.maximum(directed.T))
+
+
+def fuzzy_graph(neighbors: Neighbors) -> sparse.csr_matrix:
+    """UMAP's weights, without the many seconds that importing umap takes."""
+    beyond_nearest = neighbors.similarities[:, :1] - neighbors.similarities
+    target = np.log2(neighbors.indices.shape[1] + 1)
+    # Newton's method on a convex, falling sum: from zero it rises steadily to the root.
+    rate = np.zeros((len(beyond_nearest), 1), np.float32)
+    for _ in range(8):
+        weights = np.exp(-beyond_nearest * rate)
+        slope = (weights * beyond_nearest).sum(axis=1, keepdims=True)
+        rate += (weights.sum(axis=1, keepdims=True) - target) / (slope + 1e-9)
+    directed = neighbors.matrix(np.maximum(np.exp(-beyond_nearest * rate), 1e-6))
+    directed.sort_indices()
+    return as_csr(directed + directed.T - directed.multiply(directed.T))
+
+
+def with_self_loops(graph: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Each loop weighs as much as the cell's strongest edge."""
+    strongest = graph.max(axis=1).toarray().ravel()
+    return as_csr(graph + sparse.diags(np.where(strongest > 0, strongest, 1)))
+
+
+@njit(cache=True, nogil=True)
+def _overlaps(indptr: np.ndarray, indices: np.ndarray) -> np.ndarray:
+    weights = np.empty(len(indices), np.float32)
+    marked = np.full(len(indptr) - 1, -1, np.int32)
+    for cell in range(len(marked)):
+        own = indices[indptr[cell] : indptr[cell + 1]]
+        marked[cell] = cell
+        for neighbor in own:
+            marked[neighbor] = cell
+        for place in range(len(own)):
+            theirs = indices[indptr[own[place]] : indptr[own[place] + 1]]
+            shared = 1
+            for other in theirs:
+                shared += marked[other] == cell
+            weights[indptr[cell] + place] = shared / (len(own) + len(theirs) + 2 - shared)
+    return weights

@@ -1,0 +1,1 @@
+"""The starting partition and the number of clusters, for both methods."""

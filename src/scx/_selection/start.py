@@ -1,0 +1,76 @@
+"""Over-cluster several times, merge each by split strength, and cut the average tree."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._graph.communities import find_communities
+from .._graph.neighbors import unit_rows
+from .._space import Space
+from .._sparse import one_hot, with_values
+from .._threads import thread_map
+from .strength import CellEvidence, Exponents, merge_strengths
+from .structure import has_structure
+from .tree import Tree
+
+MAX_CLUSTERS = 500
+
+
+@dataclass(frozen=True)
+class StartRecipe:
+    #: One ensemble member for each.
+    resolutions: tuple[float, ...] = (2, 2.5, 3, 4, 5, 6)
+    leaf_resolution: float = 10
+    exponents: Exponents = field(default_factory=Exponents)
+    #: The strength that a split needs among 2,000 cells.
+    threshold: float = 0.62
+    #: More cells make the same split surer, so the bar falls with this power of their number.
+    evidence_power: float = 0.15
+
+
+@dataclass(frozen=True)
+class Start:
+    labels: np.ndarray
+    leaves: np.ndarray
+    #: Leaves by leaves: the log strength of the split between them, averaged over the ensemble.
+    log_strengths: np.ndarray
+    threshold: float
+    structureless: bool
+
+
+def find_start(
+    space: Space,
+    recipe: StartRecipe,
+    n_clusters: int | None,
+    resolution: float,
+    rng: np.random.Generator,
+) -> Start:
+    values, n_cells = space.values, len(space.reference)
+    cells = CellEvidence(
+        detected=with_values(values, np.ones_like(values.data)),
+        linear=with_values(values, np.expm1(values.data)),
+        directions=unit_rows(space.components[space.reference]),
+        affinities=space.affinities,
+    )
+    at_least = (n_clusters or 2) + 2
+    leaves = find_communities(cells.affinities, recipe.leaf_resolution, rng, at_least)
+    to_leaves = one_hot(leaves).T.tocsr()
+
+    def member(task: tuple[float, np.random.Generator]) -> np.ndarray:
+        groups = find_communities(cells.affinities, *task, at_least)
+        shares = (to_leaves @ one_hot(groups)).toarray() / np.bincount(leaves)[:, None]
+        return shares @ merge_strengths(cells, groups, recipe.exponents) @ shares.T
+
+    tasks = zip(recipe.resolutions, rng.spawn(len(recipe.resolutions)), strict=True)
+    log_strengths = np.mean(list(thread_map(member, tasks)), axis=0)
+    tree = Tree.build(log_strengths)
+
+    threshold = recipe.threshold * (2000 / n_cells) ** recipe.evidence_power / resolution
+    structureless = False
+    if n_clusters is None:
+        detected = space.expression.detected[space.reference]
+        structureless = resolution <= 1 and not has_structure(values, space.weights, detected)
+        n_clusters = 1 if structureless else max(2, 1 + int((tree.strengths > threshold).sum()))
+    return Start(tree.cut(n_clusters)[leaves], leaves, log_strengths, threshold, structureless)

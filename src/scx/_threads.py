@@ -1,0 +1,72 @@
+"""One thread budget per call, spent on a pool of GIL-free tasks.
+
+Work is cut into tasks that do not depend on the budget, and BLAS runs on one thread
+inside them, so results do not depend on it either.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
+from numbers import Integral
+from typing import TypeVar
+
+import joblib
+from threadpoolctl import threadpool_limits
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
+
+# Pool threads start from this default, so nested maps run in line.
+_budget: ContextVar[int] = ContextVar("scx_threads", default=1)
+
+
+def thread_count() -> int:
+    return _budget.get()
+
+
+def _resolve(n_jobs: int | None) -> int:
+    if n_jobs is not None and (not isinstance(n_jobs, Integral) or n_jobs == 0):
+        raise ValueError(f"n_jobs={n_jobs!r} is not a number of threads. Pass 1 or more, or None.")
+    if n_jobs is not None and n_jobs > 0:
+        return int(n_jobs)
+    allowed = joblib.cpu_count()
+    cap = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    if cap.isdigit():
+        allowed = min(allowed, int(cap))
+    return max(1, allowed + 1 + (n_jobs or -1))
+
+
+@contextmanager
+def thread_budget(n_jobs: int | None) -> Iterator[None]:
+    token = _budget.set(_resolve(n_jobs))
+    try:
+        with threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        _budget.reset(token)
+
+
+def threaded_blas() -> AbstractContextManager[object]:
+    """Give the budget to BLAS, for dense algebra too large to cut into tasks."""
+    return threadpool_limits(thread_count(), user_api="blas")
+
+
+def thread_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """Yield results in order. An error or Ctrl-C cancels the tasks not yet started."""
+    items = list(items)
+    if thread_count() == 1 or len(items) == 1:
+        yield from map(function, items)
+        return
+    pool = ThreadPoolExecutor(thread_count())
+    try:
+        yield from pool.map(function, items)
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def blocks(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
