@@ -18,7 +18,6 @@ from ._graph.neighbors import Neighbors, find_neighbors
 from ._graph.weights import fuzzy_graph, shared_neighbor_graph, union_graph
 from ._sparse import as_csr
 
-_LEADING_COMPONENTS = 15
 _UNUSUAL_SHARE = 0.1
 
 
@@ -36,8 +35,7 @@ class SpaceRecipe:
     target_sum: float | None = None
     n_components: int = 40
     equal_cells: bool = True
-    #: Extra weight on the leading components, which hold the broad types.
-    leading_weight: float = 1.4
+    emphasize: bool = True
     similarity: Literal["cosine", "pearson"] = "cosine"
     enhance: bool = False
     weighted: bool = True
@@ -110,6 +108,9 @@ def build_space(inputs: Inputs, recipe: SpaceRecipe, n_neighbors: int) -> Space:
             f"flavor='paper' takes at most {recipe.max_cells:,} cells, and there are "
             f"{expression.n_cells:,}. Use the default flavor, or choose cells with mask_obs."
         )
+    if recipe.similarity == "pearson" and not (inputs.batches is None and inputs.embedding is None):
+        # Correlations of uncorrected genes would ignore what the caller asked for.
+        recipe = replace(recipe, similarity="cosine")
     if recipe.target_sum is not None:
         expression = replace(expression, target_sum=recipe.target_sum)
     moments, weights, genes = _choose_genes(expression, inputs, recipe)
@@ -121,8 +122,13 @@ def build_space(inputs: Inputs, recipe: SpaceRecipe, n_neighbors: int) -> Space:
     sampled = len(reference) < expression.n_cells
     values = expression.of_cells(reference).load()
 
-    projection = fit_projection(values, weights, recipe.n_components, equal_cells=recipe.equal_cells)
-    projection.loadings[:, :_LEADING_COMPONENTS] *= recipe.leading_weight
+    projection = fit_projection(
+        values,
+        weights,
+        recipe.n_components,
+        equal_cells=recipe.equal_cells,
+        emphasize=recipe.emphasize,
+    )
     projected = np.vstack(list(expression.map(projection))) if sampled else projection(values)
     components = projected
     if inputs.embedding is not None:

@@ -100,19 +100,19 @@ def score_cells(
     indptr: np.ndarray,
     indices: np.ndarray,
     data: np.ndarray,
-    labels: np.ndarray,
     size_weight: float,
     sizes: np.ndarray,
     lanes: np.ndarray,
 ) -> np.ndarray:
-    """Every cell's gain for every cluster, moving nothing. A label of -1 is a new cell."""
-    scores = np.empty((len(labels), len(sizes)), np.float32)
+    """The gain of merging each outside cell into each cluster."""
+    scores = np.empty((len(indptr) - 1, len(sizes)))
     gains = np.empty(lanes.shape[0] * LANES)
     partial, drawn = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
-    for cell in range(len(labels)):
-        start, stop, own = indptr[cell], indptr[cell + 1], labels[cell]
-        _cell_gains(indices[start:stop], data[start:stop], lanes, own, gains, partial, drawn)
+    for cell in range(len(scores)):
+        start, stop = indptr[cell], indptr[cell + 1]
+        _cell_gains(
+            indices[start:stop], data[start:stop], lanes, np.int64(-1), gains, partial, drawn
+        )
         for cluster in range(len(sizes)):
-            size = float(sizes[cluster]) - (cluster == own)
-            scores[cell, cluster] = gains[cluster] - size_weight * _size_gain(size)
+            scores[cell, cluster] = gains[cluster] - size_weight * _size_gain(float(sizes[cluster]))
     return scores

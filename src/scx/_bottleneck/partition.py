@@ -27,7 +27,9 @@ def f(u: np.ndarray) -> np.ndarray:
     return xlogy(u, u)
 
 
-def join_views(genes: sparse.csr_matrix, graph: sparse.csr_matrix, alpha: float) -> sparse.csr_matrix:
+def join_views(
+    genes: sparse.csr_matrix, graph: sparse.csr_matrix, alpha: float
+) -> sparse.csr_matrix:
     """Rows of alpha p(gene | cell) beside (1 - alpha) p(neighbour | cell)."""
     views = [normalize_rows(genes, alpha), normalize_rows(graph, 1 - alpha)]
     joint = as_csr(sparse.hstack(views, format="csr"))
@@ -59,16 +61,10 @@ class Totals:
         information = (f(self.sums).sum() - f(self.sums.sum(axis=0)).sum()) / n + entropy
         return float(information - entropy / beta)
 
-    def gains(self, joint: sparse.csr_matrix, beta: float, own: np.ndarray | None = None) -> np.ndarray:
-        """Rows by clusters. Each row is first drawn out of its ``own`` cluster, if it has one."""
-        labels = np.full(joint.shape[0], -1) if own is None else own.astype(np.int64)
+    def gains(self, joint: sparse.csr_matrix, beta: float) -> np.ndarray:
+        """Rows by clusters, for rows that are not counted in these totals."""
         rest = (1 - 1 / beta, self.sizes.astype(np.int64), self.lanes)
-
-        def score(rows: slice) -> np.ndarray:
-            indptr = joint.indptr[rows.start : rows.stop + 1]
-            return kernel.score_cells(indptr, joint.indices, joint.data, labels[rows], *rest)
-
-        return np.vstack(list(thread_map(score, blocks(len(labels), _CELLS_PER_CALL // 4))))
+        return kernel.score_cells(joint.indptr, joint.indices, joint.data, *rest)
 
 
 @dataclass

@@ -26,7 +26,6 @@ from .training import Trainer
 @dataclass(frozen=True)
 class IgclapsFit:
     labels: np.ndarray
-    logits: np.ndarray
     embedding: np.ndarray
     context: np.ndarray
     #: Each cell's input to the network.
@@ -40,13 +39,14 @@ def fit_igclaps(
     space: Space,
     recipe: IgclapsRecipe,
     start: np.ndarray | None,
-    n_clusters: int,
+    asked_for: int | None,
     *,
-    exact_count: bool,
     truth: np.ndarray | None,
     device: torch.device,
     rng: np.random.Generator,
 ) -> IgclapsFit:
+    """With no count ``asked_for``, a starting cluster that ends up empty is dropped."""
+    n_clusters = (asked_for or 1) if start is None else int(start.max()) + 1
     reference, context = space.reference, _context(space, recipe, rng)
     seed = int(rng.integers(2**31))
     with torch_session(device, seed):
@@ -55,7 +55,9 @@ def fit_igclaps(
         if recipe.train_gene_weights:
             masked = MaskedGenes(values, own_context, shape, recipe.mask_rate)
         else:
-            masked = MaskedComponents(values, own_context, space.projection, shape, recipe.mask_rate, rng)
+            masked = MaskedComponents(
+                values, own_context, space.projection, shape, recipe.mask_rate, rng
+            )
         network = Network(shape, n_clusters).to(device)
         truth = None if truth is None else truth[reference]
 
@@ -77,14 +79,16 @@ def fit_igclaps(
             None if labels is None else torch.tensor(labels, dtype=torch.int64, device=device)
             for labels in (start, truth)
         )
-        history = Trainer(recipe, masked.to(device), network, sampler, start_on, truth_on).train(score)
+        history = Trainer(recipe, masked.to(device), network, sampler, start_on, truth_on).train(
+            score
+        )
         first_layer = masked.export()
         inputs = first_layer(space.expression, context)
         embedding = network.embed(inputs, inputs, space.graph.distances)
         logits = assign(embedding)
 
     labels = logits.argmax(axis=1)
-    if exact_count:
+    if asked_for is not None:
         _fill_empty_clusters(labels, logits)
     order = order_by_size(labels, n_clusters)[: len(np.unique(labels))]
     rank = np.zeros(n_clusters, int)
@@ -92,9 +96,7 @@ def fit_igclaps(
     weights = network.weights()
     for name in ("cluster_head.weight", "cluster_head.bias"):
         weights[name] = weights[name][order]
-    return IgclapsFit(
-        rank[labels], logits[:, order], embedding, context, inputs, first_layer, weights, history
-    )
+    return IgclapsFit(rank[labels], embedding, context, inputs, first_layer, weights, history)
 
 
 def _context(space: Space, recipe: IgclapsRecipe, rng: np.random.Generator) -> np.ndarray:
@@ -106,18 +108,24 @@ def _context(space: Space, recipe: IgclapsRecipe, rng: np.random.Generator) -> n
     return np.hstack(parts).astype(np.float32)
 
 
-def _laplacian_vectors(graph: sparse.csr_matrix, count: int, rng: np.random.Generator) -> np.ndarray:
+def _laplacian_vectors(
+    graph: sparse.csr_matrix, count: int, rng: np.random.Generator
+) -> np.ndarray:
     """The lowest eigenvectors of the normalised Laplacian, after the trivial one."""
     scale = sparse.diags(1 / np.sqrt(np.maximum(row_sums(graph), 1e-12)))
     count = min(count + 1, graph.shape[0] - 1)
-    vectors = eigsh(scale @ graph @ scale, count, which="LA", v0=rng.random(graph.shape[0]), tol=1e-4)[1]
+    vectors = eigsh(
+        scale @ graph @ scale, count, which="LA", v0=rng.random(graph.shape[0]), tol=1e-4
+    )[1]
     return vectors[:, -2::-1]
 
 
 def _set_head_by_k_means(network: Network, embedding: np.ndarray, seed: int) -> None:
     """The nearest centre is the largest of linear scores, so k-means fits in the same head."""
     head = network.cluster_head
-    centres = KMeans(head.out_features, n_init=10, random_state=seed).fit(embedding).cluster_centers_
+    centres = (
+        KMeans(head.out_features, n_init=10, random_state=seed).fit(embedding).cluster_centers_
+    )
     head.load_state_dict(
         {"weight": torch.tensor(centres), "bias": torch.tensor(-(centres**2).sum(axis=1) / 2)}
     )

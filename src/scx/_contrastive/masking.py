@@ -42,7 +42,10 @@ class MaskedGenes(nn.Module):
             uniform = 2 * torch.rand(shape.n_encoders, inputs, shape.width) - 1
             return nn.Parameter(uniform / max(inputs, 1) ** 0.5)
 
-        self.gene_weights, self.context_weights = weights(values.shape[1]), weights(context.shape[1])
+        self.gene_weights, self.context_weights = (
+            weights(values.shape[1]),
+            weights(context.shape[1]),
+        )
         self.bias = nn.Parameter(torch.zeros(shape.n_encoders, shape.width))
 
     def forward(self, cells: Tensor, encoder: int) -> Tensor:
@@ -89,7 +92,9 @@ class MaskedComponents(nn.Module):
         keep, bank = 1 - mask_rate, []
         for _ in range(_MASKS):
             change = (rng.random(values.nnz, np.float32) < keep) / np.float32(keep) - 1
-            bank.append(whole + product(with_values(values, values.data * change), projection.loadings))
+            bank.append(
+                whole + product(with_values(values, values.data * change), projection.loadings)
+            )
         self.register_buffer("bank", torch.tensor(np.stack(bank, axis=1) * self.scale).float())
         self.maps = nn.ModuleList(
             nn.Linear(whole.shape[1], shape.width) for _ in range(shape.n_encoders)

@@ -10,10 +10,10 @@ from torch.nn.functional import elu
 from torch_geometric.nn import TransformerConv
 
 from .._progress import progress
-from .._threads import blocks
+from .._threads import blocks, thread_map
 from .recipe import Architecture
 
-_EDGES_PER_BLOCK = 65_536
+_EDGES_PER_BLOCK = 16_384
 
 
 class GraphTransformer(nn.Module):
@@ -46,7 +46,9 @@ class Network(nn.Module):
         self.cluster_head = nn.Linear(shape.width, n_clusters)
 
     @classmethod
-    def load(cls, shape: Architecture, weights: dict[str, np.ndarray], device: torch.device) -> Network:
+    def load(
+        cls, shape: Architecture, weights: dict[str, np.ndarray], device: torch.device
+    ) -> Network:
         network = cls(shape, len(weights["cluster_head.bias"]))
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         return network.to(device).eval().requires_grad_(False)
@@ -62,18 +64,24 @@ class Network(nn.Module):
         ]
         return torch.stack(views).mean(dim=0)
 
-    @torch.no_grad()
-    def embed(self, cells: np.ndarray, neighbors: np.ndarray, graph: sparse.csr_matrix) -> np.ndarray:
+    def embed(
+        self, cells: np.ndarray, neighbors: np.ndarray, graph: sparse.csr_matrix
+    ) -> np.ndarray:
         """Unmasked, with every edge of the cells-by-neighbours ``graph``."""
-        device = self.cluster_head.weight.device
-        training = self.training
-        self.eval()
-        parts = []
-        rows_per_block = max(1, _EDGES_PER_BLOCK * graph.shape[0] // max(graph.nnz, graph.shape[0]))
-        for rows in progress(blocks(graph.shape[0], rows_per_block), "embedding cells"):
+        device, training = self.cluster_head.weight.device, self.training
+
+        @torch.no_grad()
+        def of_block(rows: slice) -> np.ndarray:
             block = graph[rows].tocoo()
             used, local = np.unique(block.col, return_inverse=True)
             arrays = (cells[rows], neighbors[used], np.stack([local, block.row.astype(np.int64)]))
-            parts.append(self(*(torch.from_numpy(array).to(device) for array in arrays)))
+            return self(*(torch.from_numpy(array).to(device) for array in arrays)).numpy(force=True)
+
+        n_cells = graph.shape[0]
+        parts = blocks(n_cells, max(1, _EDGES_PER_BLOCK * n_cells // max(graph.nnz, n_cells)))
+        self.eval()
+        embedding = np.vstack(
+            list(progress(thread_map(of_block, parts), "embedding cells", len(parts)))
+        )
         self.train(training)
-        return torch.cat(parts).cpu().numpy()
+        return embedding

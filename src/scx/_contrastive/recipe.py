@@ -38,6 +38,10 @@ class IgclapsRecipe:
 
     temperature: float = 0.5
     cluster_temperature: float = 0.5
+    #: The weight of the term that holds the clusters' sizes, within the cluster loss.
+    size_weight: float = 1.0
+    #: Judge an edge by its ends' logits, not by their smoothed assignments.
+    sample_by_logits: bool = False
     instance_weight: float = 0.5
     positive_threshold: float = 0.5
     adaptive_sampling: bool = True
@@ -48,14 +52,14 @@ class IgclapsRecipe:
 
     #: Steps that teach the cluster head the starting partition, before contrastive training.
     warm_up_steps: int = 60
-    #: The weight that the starting partition keeps afterwards.
-    anchor_weight: float = 0.1
     #: None trains for about ``steps`` steps, whatever the number of cells.
     epochs: int | None = None
     steps: int = 200
     batch_size_for: Callable[[int], int] = lambda n_cells: 256
     learning_rate: float = 3e-3
     weight_decay: float = 1e-4
+    #: Clear the gradients once an epoch, not after each step.
+    accumulate_gradients: bool = False
 
 
 def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:
@@ -72,20 +76,25 @@ RECIPES = {
         space=SpaceRecipe(
             gene_sets=(GeneSet("dispersion", 3000, 0),),
             min_cells=5,
-            target_sum=1e4,
+            target_sum=1e6,
             n_components=100,
             equal_cells=False,
-            leading_weight=1,
+            emphasize=False,
             weighted=False,
             max_cells=PAPER_LIMIT,
         ),
         start=None,
         neighbors_for=_paper_neighbors,
-        architecture=Architecture(n_encoders=2),
+        architecture=Architecture(head_width=32, attention_dropout=0.5, n_encoders=2),
         train_gene_weights=True,
+        laplacian_vectors=20,
         nearest_in_batch=None,
+        cluster_temperature=1,
+        size_weight=0.5,
+        sample_by_logits=True,
+        smooth_clusters=True,
+        accumulate_gradients=True,
         warm_up_steps=0,
-        anchor_weight=0,
         epochs=500,
         batch_size_for=_paper_batch_size,
         learning_rate=1e-3,

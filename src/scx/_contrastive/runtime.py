@@ -7,8 +7,6 @@ from contextlib import contextmanager
 
 import torch
 
-from .._threads import thread_count
-
 
 def resolve_device(device: str | None) -> torch.device:
     if device is None:
@@ -30,7 +28,9 @@ def torch_session(device: torch.device, seed: int = 0) -> Iterator[None]:
     kind = "cuda" if on_cpu else device.type
     with torch.random.fork_rng(devices, device_type=kind), torch.enable_grad():
         (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
-        torch.set_num_threads(thread_count())
+        # The steps are small. Torch's threads gain little on them, spin for minutes when the
+        # cores are shared, and make results depend on their number.
+        torch.set_num_threads(1)
         try:
             yield
         finally:

@@ -12,7 +12,9 @@ from .._graph.neighbors import unit_rows
 
 
 class Sampler:
-    def __init__(self, graph: sparse.csr_matrix, components: np.ndarray, device: torch.device) -> None:
+    def __init__(
+        self, graph: sparse.csr_matrix, components: np.ndarray, device: torch.device
+    ) -> None:
         n, degrees = graph.shape[0], np.diff(graph.indptr)
         # A row per cell, padded with the cell itself.
         table = np.repeat(np.arange(n)[:, None], max(degrees.max(), 1), axis=1)

@@ -44,7 +44,8 @@ class Trainer:
             return torch.optim.Adam(parameters, rate, weight_decay=recipe.weight_decay, fused=True)
 
         def descend(optimizer: torch.optim.Adam, loss: Tensor) -> None:
-            optimizer.zero_grad()
+            if not recipe.accumulate_gradients:
+                optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT, foreach=True)
             optimizer.step()
@@ -60,6 +61,7 @@ class Trainer:
             if self.start is not None:
                 # Slowing to a halt makes the labels depend less on the last batches.
                 optimizer.param_groups[0]["lr"] = recipe.learning_rate * (1 - epoch / epochs)
+            optimizer.zero_grad()
             records = []
             for cells in self._batches(per_epoch, batch_size):
                 loss, record = self._loss(cells)
@@ -100,7 +102,11 @@ class Trainer:
             adjacency = self.sampler.nearest_within(cells, recipe.nearest_in_batch)
         positives = adjacency * recipe.neighbor_positives
         if recipe.adaptive_sampling:
-            soft_labels = smooth(soft.detach().mean(dim=0), adjacency)
+            soft_labels = (
+                logits.mean(dim=0)
+                if recipe.sample_by_logits
+                else smooth(soft.detach().mean(dim=0), adjacency)
+            )
             positives = adaptive_positives(positives, soft_labels, recipe.positive_threshold)
         first, second = network.instance_head(hidden)
         instance = contrastive_loss(first, second, positives, recipe.temperature)
@@ -111,17 +117,18 @@ class Trainer:
             if self.start is not None:
                 sizes = one_hot(self.start[cells], len(sizes)).sum(dim=0) + 0.1
             first, second = (smooth(y, adjacency) for y in soft) if recipe.smooth_clusters else soft
-            cluster = cluster_loss(first, second, sizes / sizes.sum(), recipe.cluster_temperature)
+            cluster = cluster_loss(
+                first, second, sizes / sizes.sum(), recipe.cluster_temperature, recipe.size_weight
+            )
             loss = recipe.instance_weight * instance + (1 - recipe.instance_weight) * cluster
-            if self.start is not None:
-                anchor = cross_entropy(logits.flatten(0, 1), self.start[cells].repeat(2))
-                loss = loss + recipe.anchor_weight * anchor
 
         record = [loss, instance, cluster]
         if self.truth is not None:
             known = self.truth[cells] >= 0
             same = self.truth[cells, None] == self.truth[cells]
-            kept, dropped = (pairs * known * known[:, None] for pairs in (positives, adjacency - positives))
+            kept, dropped = (
+                pairs * known * known[:, None] for pairs in (positives, adjacency - positives)
+            )
             record += [(kept * same).sum(), kept.sum(), (dropped * ~same).sum(), dropped.sum()]
         return loss, torch.stack(record).detach()
 

@@ -18,6 +18,8 @@ def harmonize(components: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         columns,
         list(columns),
         nclust=int(np.clip(len(components) // 30, 2, 100)),
+        # Softer clusters than the default matched continuous populations better.
+        sigma=0.2,
         verbose=False,
         ncores=thread_count(),
     )

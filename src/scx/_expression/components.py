@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from .._sparse import as_csr, product, row_sums, with_values
 
 _ITERATIONS = 3
+_LEADING_COMPONENTS, _LEADING_WEIGHT = 15, 1.4
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ def fit_projection(
     weights: np.ndarray,
     n_components: int,
     *,
+    emphasize: bool = False,
     equal_cells: bool = True,
     ignore: np.ndarray | None = None,
 ) -> Projection:
@@ -69,7 +71,21 @@ def fit_projection(
         axes = (product(transposed, cells) - np.outer(mean, cells.sum(axis=0))) * scale
         axes = linalg.qr(axes, mode="economic", check_finite=False)[0]
     cells = forward(axes).astype(float)
-    rotation = np.linalg.eigh(cells.T @ cells)[1][:, ::-1][:, :n_components]
+    variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(cells.T @ cells))
+    rotation = rotation[:, :n_components]
+    if emphasize:
+        rotation = rotation * _emphasis(np.maximum(variances[:n_components], 1e-12))
     axes = axes @ rotation.astype(np.float32)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
     return Projection(mean, np.ascontiguousarray(axes * scale))
+
+
+def _emphasis(variances: np.ndarray) -> np.ndarray:
+    """Favour the leading components, which hold the broad types.
+
+    Where even the first barely rises above the last, the many that are noise would outvote it, so
+    each is also scaled by its share of signal.
+    """
+    damping = np.interp(variances[0] / variances[-1], [4, 8], [0.95, 0])
+    leading = np.where(np.arange(len(variances)) < _LEADING_COMPONENTS, _LEADING_WEIGHT, 1)
+    return leading * (1 - damping * variances[-1] / variances)

@@ -49,7 +49,14 @@ class Expression:
         typical = np.median([totals[full], detected[full]], axis=1) if full.any() else np.ones(2)
         target_sum = _COUNTS_PER_GENE * typical[1]
         return cls(
-            matrix, reading, rows[full], columns, totals[full], detected[full], typical[0], target_sum
+            matrix,
+            reading,
+            rows[full],
+            columns,
+            totals[full],
+            detected[full],
+            typical[0],
+            target_sum,
         )
 
     @property

@@ -19,11 +19,7 @@ _LARGEST_NATURAL_LOG = np.log1p(1e6)
 
 
 class UnusableValuesError(ValueError):
-    """The matrix is not expression. The message finishes the sentence "X ..."."""
-
-
-class DoubtfulValuesError(ValueError):
-    """The matrix may be expression, but only the user can tell in which state."""
+    """The matrix cannot be read as expression. The message finishes the sentence "X ..."."""
 
 
 @dataclass(frozen=True)
@@ -75,10 +71,14 @@ def read_values(sample: sparse.csr_matrix, values: Values, noted_base: float | N
     return Reading("log", False, noted_base or (np.e if top <= _LARGEST_NATURAL_LOG else 2.0))
 
 
+def has_equal_totals(sample: sparse.csr_matrix, reading: Reading) -> bool:
+    return _spread_of_totals(reading.to_linear(sample)) < 1e-3
+
+
 def check_values(chunk: sparse.csr_matrix) -> None:
     low, high = chunk.data.min(initial=0), chunk.data.max(initial=0)
     if not np.isfinite(low + high):
-        raise DoubtfulValuesError("holds NaN or infinite values. Replace them, or drop those cells")
+        raise UnusableValuesError("holds NaN or infinite values, which must be replaced or dropped")
     if low < 0:
         raise UnusableValuesError("has negative values, so it is scaled or corrected")
 
@@ -95,9 +95,9 @@ def _refuse_doubtful(sample: sparse.csr_matrix, top: float, *, noted: bool) -> N
             raise UnusableValuesError("has been log-transformed twice")
     # Logs have a short upper tail, and unlogged values a long one.
     if not noted and (top < 2 or top > 8 * np.median(sample.data)):
-        raise DoubtfulValuesError(
-            f"has small fractional values (up to about {top:.2g}) that could be logged or not. "
-            "Say which with values='log' or values='linear'"
+        raise UnusableValuesError(
+            f"has small fractional values (up to about {top:.2g}) that could be logged or not "
+            "(say which with values='log' or values='linear')"
         )
 
 

@@ -40,7 +40,9 @@ def enhance(similarities: np.ndarray) -> np.ndarray:
     with threaded_blas():
         system = -DIFFUSION * (transition @ transition @ transition)
         system[np.diag_indices(n)] += 1
-        diffused = linalg.solve(system, transition, assume_a="pos", overwrite_a=True, overwrite_b=True)
+        diffused = linalg.solve(
+            system, transition, assume_a="pos", overwrite_a=True, overwrite_b=True
+        )
     diffused *= 1 - DIFFUSION
     diffused *= sums / np.maximum(1 - diffused.diagonal()[:, None], 1e-12)
     np.fill_diagonal(diffused, 0)

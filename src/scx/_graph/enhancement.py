@@ -33,7 +33,9 @@ def transition_factors(kept: sparse.csr_matrix) -> tuple[sparse.csr_matrix, spar
 def enhanced_weights(candidates: Neighbors, similarity_sums: np.ndarray) -> sparse.csr_matrix:
     """Each cell's strongest entries of E. ``similarity_sums`` are the absolute row sums of C."""
     inverse = 1 / similarity_sums
-    scaled = np.maximum(candidates.similarities, 0) * (inverse[:, None] + inverse[candidates.indices])
+    scaled = np.maximum(candidates.similarities, 0) * (
+        inverse[:, None] + inverse[candidates.indices]
+    )
     best = np.argsort(-scaled, axis=1, kind="stable")[:, : kept_per_row(len(scaled))]
     kept = candidates.pick(best).matrix(np.take_along_axis(scaled, best, 1) / 2)
     transition = _pruned_product(*transition_factors(kept))
@@ -70,7 +72,9 @@ def enhanced_neighbors(points: np.ndarray, k: int) -> Neighbors:
 def _similarity_sums(points: np.ndarray) -> np.ndarray:
     """Estimated from a bounded sample of the cells."""
     sample = points[np.random.default_rng(0).permutation(len(points))[:1024]]
-    means = thread_map(lambda rows: np.abs(points[rows] @ sample.T).mean(axis=1), blocks(len(points), 512))
+    means = thread_map(
+        lambda rows: np.abs(points[rows] @ sample.T).mean(axis=1), blocks(len(points), 512)
+    )
     return np.maximum(np.concatenate(list(means)), 1e-6) * len(points)
 
 
@@ -101,7 +105,10 @@ def _pruned_product(left: sparse.csr_matrix, right: sparse.csr_matrix) -> sparse
 
 @njit(cache=True, nogil=True)
 def _multiply(
-    left: tuple[np.ndarray, ...], right: tuple[np.ndarray, ...], columns: np.ndarray, values: np.ndarray
+    left: tuple[np.ndarray, ...],
+    right: tuple[np.ndarray, ...],
+    columns: np.ndarray,
+    values: np.ndarray,
 ) -> None:
     (left_ptr, left_index, left_data), (right_ptr, right_index, right_data) = left, right
     n, limit = len(right_ptr) - 1, columns.shape[1]

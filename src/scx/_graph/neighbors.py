@@ -36,7 +36,9 @@ class Neighbors:
 
     def pick(self, places: np.ndarray) -> Neighbors:
         """For each row, the neighbours at these places in its list."""
-        return Neighbors(*(np.take_along_axis(a, places, 1) for a in (self.indices, self.similarities)))
+        return Neighbors(
+            *(np.take_along_axis(a, places, 1) for a in (self.indices, self.similarities))
+        )
 
     def distances(self) -> sparse.csr_matrix:
         # A zero would be dropped, and duplicate cells would lose their edge.
@@ -72,7 +74,9 @@ def strongest(similarities: np.ndarray, k: int, skip: np.ndarray) -> Neighbors:
 
 
 def _stack(parts: list[Neighbors]) -> Neighbors:
-    return Neighbors(np.vstack([p.indices for p in parts]), np.vstack([p.similarities for p in parts]))
+    return Neighbors(
+        np.vstack([p.indices for p in parts]), np.vstack([p.similarities for p in parts])
+    )
 
 
 def _search_all(queries: np.ndarray, points: np.ndarray, k: int, skip: np.ndarray) -> Neighbors:
@@ -106,7 +110,9 @@ def _search_lists(points: np.ndarray, k: int) -> Neighbors:
         found = strongest(similarities, k, np.arange(rows.start, rows.stop))
         return Neighbors(candidates[found.indices].astype(np.int32), found.similarities)
 
-    tasks = [(i, rows) for i, size in enumerate(sizes) for rows in blocks(size, 2 * _POINTS_PER_LIST)]
+    tasks = [
+        (i, rows) for i, size in enumerate(sizes) for rows in blocks(size, 2 * _POINTS_PER_LIST)
+    ]
     found = _stack(list(progress(thread_map(search, tasks), "finding neighbours", len(tasks))))
     back = np.argsort(order)
     return Neighbors(found.indices[back], found.similarities[back])

@@ -43,9 +43,23 @@ def fit_levels(
     leaves = np.full(len(labels), -1)
     leaves[reference] = number[start.leaves, fitted]
     placed, loose = np.flatnonzero(leaves >= 0), np.flatnonzero(leaves < 0)
-    centres = unit_rows(one_hot(leaves[placed]).T @ unit_rows(components[placed]))
-    for part in blocks(len(loose), 16_384):
-        cells = loose[part]
-        allowed = labels[cells, None] == clusters
-        leaves[cells] = np.where(allowed, components[cells] @ centres.T, -np.inf).argmax(axis=1)
+    leaves[loose] = nearest_leaves(
+        components[loose], labels[loose], components[placed], leaves[placed], clusters
+    )
     return Levels(leaves, clusters, Tree.build(start.log_strengths[origin][:, origin], clusters))
+
+
+def nearest_leaves(
+    points: np.ndarray,
+    labels: np.ndarray,
+    anchors: np.ndarray,
+    anchor_leaves: np.ndarray,
+    clusters: np.ndarray,
+) -> np.ndarray:
+    """For each point, the leaf of its own cluster with the nearest centre."""
+    centres = unit_rows(one_hot(anchor_leaves).T @ unit_rows(anchors))
+    leaves = np.empty(len(points), int)
+    for part in blocks(len(points), 16_384):
+        allowed = labels[part, None] == clusters
+        leaves[part] = np.where(allowed, points[part] @ centres.T, -np.inf).argmax(axis=1)
+    return leaves

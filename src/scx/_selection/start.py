@@ -16,6 +16,8 @@ from .structure import has_structure
 from .tree import Tree
 
 MAX_CLUSTERS = 500
+# No split of a single population is this strong, so one that is needs no further test.
+_BEYOND_NOISE = 1.15
 
 
 @dataclass(frozen=True)
@@ -25,7 +27,7 @@ class StartRecipe:
     leaf_resolution: float = 10
     exponents: Exponents = field(default_factory=Exponents)
     #: The strength that a split needs among 2,000 cells.
-    threshold: float = 0.62
+    threshold: float = 0.455
     #: More cells make the same split surer, so the bar falls with this power of their number.
     evidence_power: float = 0.15
 
@@ -71,6 +73,7 @@ def find_start(
     structureless = False
     if n_clusters is None:
         detected = space.expression.detected[space.reference]
-        structureless = resolution <= 1 and not has_structure(values, space.weights, detected)
+        in_doubt = resolution <= 1 and tree.strengths.max() < _BEYOND_NOISE
+        structureless = in_doubt and not has_structure(values, space.weights, detected)
         n_clusters = 1 if structureless else max(2, 1 + int((tree.strengths > threshold).sum()))
     return Start(tree.cut(n_clusters)[leaves], leaves, log_strengths, threshold, structureless)

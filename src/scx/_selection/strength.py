@@ -1,6 +1,6 @@
 """How strongly two groups of cells are split, and greedy merging of the weakest pair.
 
-    strength = contrast * gap * share ** (1/3)
+    strength = contrast * gap ** (3/4) * share ** (1/3)
 
 The contrast is a geometric mean of three views of how the groups differ, over its average
 in the dataset. The gap grows as fewer edges cross. The share is the smaller group's.
@@ -29,7 +29,7 @@ class Exponents(NamedTuple):
     fold_change: float = 0.4
     #: Distance between the centres, in the components.
     distance: float = 0.2
-    gap: float = 1.0
+    gap: float = 0.75
     share: float = 1 / 3
     #: Added to the share, so that a rare type is not ruled out by its size alone.
     rare_share: float = 0.01

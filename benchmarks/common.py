@@ -1,0 +1,103 @@
+"""Data, the peer pipeline and reporting, shared by the benchmarks."""
+
+import argparse
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from anndata import AnnData
+
+ACCURACY_SET = [
+    "yan", "deng", "pollen_300", "darmanis", "cellbench_5cl_celseq2", "baron_mouse", "pbmc3k",
+    "paul15", "mouse_bladder_top2000", "pbmc_facs", "pbmc4k_top2000", "young_top2000", "kang_ctrl",
+]  # fmt: skip
+BATCH_SET = ["kang_ifnb_2800", "cellbench_3cl", "cellbench_rnamix", "baron_mouse"]
+TRUTH = "cell_type"
+
+
+def parse(description, parts=(), **options):
+    """The data folder, the parts to run (all by default), and any further options."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("data", type=Path, help="folder of labelled .h5ad files")
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    for name, default in options.items():
+        many = isinstance(default, list)
+        kind = type(default[0] if many else default)
+        parser.add_argument(f"--{name}", default=default, type=kind, nargs="+" if many else None)
+    sc.settings.verbosity = 0
+    warnings.simplefilter("ignore")
+    return parser.parse_args()
+
+
+def load(folder, name):
+    return sc.read_h5ad(folder / f"{name}.h5ad")
+
+
+def n_types(adata):
+    return adata.obs[TRUTH].nunique()
+
+
+def timed(call, *args, **kwargs):
+    started = time.perf_counter()
+    call(*args, **kwargs)
+    return time.perf_counter() - started
+
+
+def scanpy_components(adata, logged=False):
+    """The first half of scanpy's tutorial recipe, on a copy."""
+    work = AnnData(adata.X.copy(), obs=adata.obs[[]], var=adata.var[[]])
+    if not logged:
+        sc.pp.normalize_total(work)
+        sc.pp.log1p(work)
+    sc.pp.highly_variable_genes(work, n_top_genes=min(2000, work.n_vars))
+    sc.pp.pca(work, n_comps=min(50, min(work.shape) - 1))
+    return work
+
+
+def scanpy_neighbors(work, **options):
+    # Exact search is the fastest back end up to about this size, and works in every version.
+    sc.pp.neighbors(work, transformer="sklearn", **options)
+
+
+def leiden_labels(work, seed=0, resolution=1.0):
+    sc.tl.leiden(work, resolution, flavor="igraph", n_iterations=2, random_state=seed)
+    return work.obs["leiden"].to_numpy()
+
+
+def leiden_with_count(work, count, seed=0):
+    """Bisect the resolution for the nearest number of clusters."""
+    low, high, tried = 0.005, 20.0, []
+    for _ in range(14):
+        resolution = np.sqrt(low * high)
+        tried.append(leiden_labels(work, seed, resolution))
+        found = len(set(tried[-1]))
+        if found == count:
+            break
+        low, high = (resolution, high) if found < count else (low, resolution)
+    return min(tried, key=lambda labels: abs(len(set(labels)) - count))
+
+
+def leiden_pipeline(adata, seed=0, logged=False):
+    """From counts to ``obs["leiden"]``."""
+    work = scanpy_components(adata, logged)
+    scanpy_neighbors(work)
+    adata.obs["leiden"] = leiden_labels(work, seed)
+    return work
+
+
+def show(title, table, digits=3):
+    """Print a Markdown table, ready for the docs."""
+    table = pd.DataFrame(table)
+    print(f"\n## {title}\n\n{table.to_markdown(floatfmt=f'.{digits}f')}", flush=True)
+
+
+def check(name, value, low=-np.inf, high=np.inf):
+    bound = f">= {low:.3g}" if high == np.inf else f"<= {high:.3g}"
+    print(
+        f"{'met   ' if low <= value <= high else 'MISSED'} {name}: {value:.3f} ({bound})",
+        flush=True,
+    )

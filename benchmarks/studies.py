@@ -1,0 +1,165 @@
+"""Batches, outside embeddings, sub-clustering, new samples and stability: accuracy and time."""
+
+import numpy as np
+import pandas as pd
+import scanpy as sc
+from common import (
+    BATCH_SET,
+    TRUTH,
+    check,
+    leiden_labels,
+    leiden_with_count,
+    load,
+    n_types,
+    parse,
+    scanpy_components,
+    scanpy_neighbors,
+    show,
+    timed,
+)
+from harmonypy import run_harmony
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import KNeighborsClassifier
+
+import scx
+
+METHODS = ("sccfib", "igclaps")
+
+
+def ari(adata, key):
+    return scx.metrics.agreement(adata, TRUTH, key).iloc[0]["ARI"]
+
+
+def batches(folder):
+    rows = {}
+    for name in BATCH_SET:
+        adata, row = load(folder, name), {}
+        work = scanpy_components(adata)
+        harmony = run_harmony(work.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr
+        work.obsm["X_harmony"] = adata.obsm["X_harmony"] = harmony
+        scanpy_neighbors(work, use_rep="X_harmony")
+        row["Harmony, Leiden"] = adjusted_rand_score(adata.obs[TRUTH], leiden_labels(work))
+        for method in METHODS:
+            call = getattr(scx.tl, method)
+            row[f"{method} seconds"] = timed(call, adata, batch_key="batch")
+            row[f"{method}, batch_key"] = ari(adata, method)
+            call(adata, use_rep="X_harmony")
+            row[f"{method}, use_rep"] = ari(adata, method)
+        rows[name] = row
+    table = pd.DataFrame(rows).T
+    show("Batches", pd.concat([table, table.mean().to_frame("mean").T]), 2)
+    for method in METHODS:
+        check(f"{method} with batch_key, mean ARI", table[f"{method}, batch_key"].mean(), 0.75)
+        check(
+            f"{method} on Harmony's components",
+            table[f"{method}, use_rep"].mean(),
+            table["Harmony, Leiden"].mean(),
+        )
+
+
+def lone_types(folder):
+    """A type removed from all batches but the first."""
+    for name, kind in (
+        ("kang_ifnb_2800", "CD16 Mono"),
+        ("cellbench_3cl", "H2228"),
+        ("baron_mouse", "alpha"),
+    ):
+        adata = load(folder, name)
+        adata = adata[
+            (adata.obs[TRUTH] != kind) | (adata.obs["batch"] == adata.obs["batch"].iloc[0])
+        ].copy()
+        for method in METHODS:
+            getattr(scx.tl, method)(adata, batch_key="batch")
+            counts = pd.crosstab(adata.obs[TRUTH], adata.obs[method])
+            own = counts.idxmax() == kind
+            f1 = (
+                2
+                * counts.loc[kind, own].sum()
+                / (counts.loc[kind].sum() + counts.loc[:, own].sum().sum())
+            )
+            check(f"{method}: F1 of {kind}, in one batch of {name}", f1, 0.7)
+
+
+def subclusters(folder):
+    adata = load(folder, "pbmc_facs")
+    adata.obs["lineage"] = np.where(adata.obs[TRUTH].str.match("CD[48]"), "T", "other")
+    t_cells = (adata.obs["lineage"] == "T").to_numpy()
+    truth, count = adata.obs[TRUTH][t_cells], n_types(adata[t_cells])
+    work = scanpy_components(adata)
+    scanpy_neighbors(work)
+    peer = adjusted_rand_score(truth, leiden_with_count(work[t_cells].copy(), count))
+    for method in METHODS:
+        seconds = timed(getattr(scx.tl, method), adata, count, restrict_to=("lineage", ["T"]))
+        found = adjusted_rand_score(truth, adata.obs[f"{method}_R"][t_cells])
+        check(
+            f"{method} on the T cells of pbmc_facs ({seconds:.1f} s), against Leiden", found, peer
+        )
+
+
+def prediction(reference, query, method):
+    """Agreement with a 15-neighbour vote in scanpy's PCA, over the assigned cells."""
+    getattr(scx.tl, method)(reference)
+    seconds = timed(scx.tl.predict, query, reference, key=method, key_added="predicted")
+    pca = scanpy_components(sc.concat([reference, query])).obsm["X_pca"]
+    voter = KNeighborsClassifier(15).fit(pca[: reference.n_obs], reference.obs[method])
+    assigned = query.obs["predicted"].notna().to_numpy()
+    agreeing = voter.predict(pca[reference.n_obs :]) == query.obs["predicted"].to_numpy()
+    return {
+        "agreement": agreeing[assigned].mean(),
+        "unassigned": 1 - assigned.mean(),
+        "ARI": ari(query, "predicted"),
+        "seconds": seconds,
+    }
+
+
+def new_samples(folder):
+    rows = {}
+    for method in METHODS:
+        for name, b_cells in (("pbmc3k", "B"), ("kang_ctrl", "B cells")):
+            adata = load(folder, name)
+            half = np.random.default_rng(0).random(adata.n_obs) < 0.5
+            query = adata[~half].copy()
+            row = rows[f"{method}, half of {name}"] = prediction(adata[half].copy(), query, method)
+            prediction(adata[half & (adata.obs[TRUTH] != b_cells)].copy(), query, method)
+            row["unseen B unassigned"] = (
+                query.obs["predicted"][query.obs[TRUTH] == b_cells].isna().mean()
+            )
+            check(f"{method} on {name}: agreement with the vote", row["agreement"], 0.9)
+            check(f"{method} on {name}: unassigned", row["unassigned"], high=0.05)
+            check(f"{method} on {name}: unseen B cells unassigned", row["unseen B unassigned"], 0.8)
+        adata = load(folder, "kang_ifnb_2800")
+        first = (adata.obs["batch"] == adata.obs["batch"].cat.categories[0]).to_numpy()
+        rows[f"{method}, across the conditions of kang_ifnb_2800"] = prediction(
+            adata[first].copy(), adata[~first].copy(), method
+        )
+    show("New samples", pd.DataFrame(rows).T, 2)
+
+
+def stability(folder):
+    rows = {}
+    for method in METHODS:
+        cases = {
+            "pbmc3k": (load(folder, "pbmc3k"), None),
+            "one population, forced into two": (scx.datasets.simulate(2000, n_types=1), 2),
+        }
+        for case, (adata, count) in cases.items():
+            fit = timed(getattr(scx.tl, method), adata, count)
+            cost = timed(scx.tl.stability, adata, key=method) / fit
+            found = adata.uns[f"{method}_stability"]["stability"]
+            rows[f"{method}, {case}"] = {
+                "mean": found.mean(),
+                "lowest": found.min(),
+                "cost in fits": cost,
+            }
+            check(f"{method} on {case}: cost in fits", cost, high=10)
+    show("Stability of clusters", pd.DataFrame(rows).T, 2)
+
+
+PARTS = {part.__name__: part for part in (batches, lone_types, subclusters, new_samples, stability)}
+
+if __name__ == "__main__":
+    arguments = parse(__doc__, tuple(PARTS))
+    for method in METHODS:
+        getattr(scx.tl, method)(scx.datasets.simulate(200, n_batches=2), batch_key="batch")
+    for part in arguments.only:
+        PARTS[part](arguments.data)

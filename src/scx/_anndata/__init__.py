@@ -1,0 +1,1 @@
+"""The only code that reads from or writes to an AnnData."""

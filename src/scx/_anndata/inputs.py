@@ -1,0 +1,207 @@
+"""Turn the options that the fitting calls share into arrays."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scipy import sparse
+
+from .._expression.matrix import Expression
+from .._expression.values import Values
+from .._space import Graph, Inputs
+from .._sparse import as_csr
+from .arguments import Mask, listed, require, resolve_mask
+from .source import Source, read_source
+
+MIN_CELLS = 10
+Restriction = tuple[str, Sequence[str]]
+
+
+@dataclass(frozen=True)
+class Request:
+    layer: str | None = None
+    use_raw: bool | None = None
+    values: Values = "auto"
+    mask_var: Mask = None
+    mask_obs: Mask = None
+    use_rep: str | None = None
+    neighbors_key: str | None = None
+    batch_key: str | Sequence[str] | None = None
+    restrict_to: Restriction | None = None
+
+    @property
+    def batch_columns(self) -> list[str]:
+        keys = self.batch_key
+        return [] if keys is None else [keys] if isinstance(keys, str) else list(keys)
+
+    def restricted_labels(self) -> list[str]:
+        assert self.restrict_to is not None
+        return [str(label) for label in np.atleast_1d(np.array(self.restrict_to[1], dtype=object))]
+
+    def record(self) -> dict[str, Any]:
+        return {
+            "given_rep": self.use_rep,
+            "given_neighbors_key": self.neighbors_key,
+            "batch_key": np.array(self.batch_columns, dtype=object) if self.batch_columns else None,
+        }
+
+
+def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
+    chosen = resolve_mask("mask_obs", request.mask_obs, adata.obs) & restricted_cells(
+        adata, request
+    )
+    rows = np.flatnonzero(chosen)
+    batches = _batches(adata, request.batch_columns, chosen)
+    embedding = _embedding(adata, request.use_rep, chosen)
+    graph_record = request.neighbors_key and read_graph_record(adata, request.neighbors_key)
+    source = read_source(
+        adata,
+        rows,
+        layer=request.layer,
+        use_raw=request.use_raw,
+        values=request.values,
+        mask_var=request.mask_var,
+    )
+    expression = source.expression
+    if expression.n_cells < MIN_CELLS:
+        raise ValueError(
+            f"Only {expression.n_cells} cells have any expression, and {MIN_CELLS} are needed. "
+            "Check mask_obs and restrict_to, and that cells are rows."
+        )
+    warn_of_empty_cells(expression, len(rows))
+    rows = expression.rows
+    return source, Inputs(
+        expression,
+        source.candidates,
+        None if batches is None else batches[rows],
+        None if embedding is None else embedding[rows],
+        read_graph(adata, graph_record, rows) if graph_record else None,
+    )
+
+
+def read_graph(adata: AnnData, record: dict[str, Any], rows: np.ndarray) -> Graph:
+    def matrix(name: str) -> sparse.csr_matrix:
+        require(name, record[name], adata.obsp, "adata.obsp")
+        part = as_csr(adata.obsp[record[name]])[rows][:, rows]
+        if not np.isfinite(part.data).all() or (part.data < 0).any():
+            raise ValueError(f"obsp[{record[name]!r}] has negative or missing weights. Rebuild it.")
+        return as_csr(part - sparse.diags(part.diagonal()))
+
+    connectivities, params = matrix("connectivities_key"), record.get("params", {})
+    return Graph(
+        as_csr(connectivities.maximum(connectivities.T)),
+        matrix("distances_key"),
+        int(params.get("n_neighbors", connectivities.nnz // len(rows))),
+        str(params.get("method", "umap")),
+    )
+
+
+def warn_of_empty_cells(expression: Expression, n_chosen: int) -> None:
+    n_empty = n_chosen - expression.n_cells
+    typical, full = np.quantile(np.pad(expression.detected, (0, n_empty)), [0.5, 0.999])
+    message = f"{n_empty:,} cells have no expression and are left unlabelled." if n_empty else ""
+    if expression.n_genes >= 1000 and typical < min(100, full / 20):
+        message = (
+            f"Half of the cells detect {typical:.0f} genes or fewer, like empty droplets. "
+            f"Remove them first, with scanpy.pp.filter_cells or mask_obs. {message}"
+        )
+    if message:
+        warnings.warn(message.strip(), stacklevel=2)
+
+
+def restricted_cells(adata: AnnData, request: Request) -> np.ndarray:
+    if request.restrict_to is None:
+        return np.ones(adata.n_obs, bool)
+    if isinstance(request.restrict_to, str) or len(request.restrict_to) != 2:
+        raise ValueError("restrict_to must be a column and its labels, such as ('sccfib', ['3']).")
+    require("restrict_to", request.restrict_to[0], adata.obs.columns, "adata.obs")
+    labels = read_labels(adata, request.restrict_to[0])
+    for label in request.restricted_labels():
+        require("restrict_to label", label, labels.categories, f"obs[{request.restrict_to[0]!r}]")
+    return labels.isin(request.restricted_labels())
+
+
+def read_labels(adata: AnnData, column: str, argument: str = "groupby") -> pd.Categorical:
+    """Any column of labels, as strings, without unused categories."""
+    require(argument, column, adata.obs.columns, "adata.obs")
+    values = adata.obs[column]
+    if values.dtype.kind == "f" and (values.dropna() % 1 != 0).any():
+        raise ValueError(f"{argument}={column!r} holds measurements. Name a column of labels.")
+    labels = pd.Categorical(values).remove_unused_categories()
+    return labels.rename_categories([str(name) for name in labels.categories])
+
+
+def _batches(adata: AnnData, columns: list[str], chosen: np.ndarray) -> np.ndarray | None:
+    varying = []
+    for column in columns:
+        codes = read_labels(adata, column, "batch_key").codes
+        if (missing := (codes < 0) & chosen).any():
+            raise ValueError(
+                f"batch_key={column!r} is missing for {missing.sum():,} cells "
+                f"({listed(adata.obs_names[missing], 3)}). Fill it in, or leave them out with mask_obs."
+            )
+        n_batches = len(np.unique(codes[chosen]))
+        if n_batches > chosen.sum() / 2:
+            raise ValueError(
+                f"batch_key={column!r} has nearly a batch per cell. Name another column."
+            )
+        varying += [codes] * (n_batches > 1)
+    return np.column_stack(varying) if varying else None
+
+
+def _embedding(adata: AnnData, use_rep: str | None, chosen: np.ndarray) -> np.ndarray | None:
+    if use_rep is None:
+        return None
+    require("use_rep", use_rep, adata.obsm, "adata.obsm")
+    stored = adata.obsm[use_rep]
+    embedding = np.asarray(stored.toarray() if sparse.issparse(stored) else stored, np.float32)
+    embedding = embedding.reshape(adata.n_obs, -1)
+    if not np.isfinite(embedding[chosen]).all():
+        raise ValueError(
+            f"use_rep={use_rep!r} holds NaN or infinite values. Leave those cells out with mask_obs."
+        )
+    if not np.ptp(embedding[chosen], axis=0).any():
+        raise ValueError(f"use_rep={use_rep!r} is the same for every cell. Name another embedding.")
+    return embedding
+
+
+def read_graph_record(adata: AnnData, neighbors_key: str) -> dict[str, Any]:
+    graphs = [
+        key
+        for key, entry in adata.uns.items()
+        if isinstance(entry, dict) and "connectivities_key" in entry
+    ]
+    require("neighbors_key", neighbors_key, graphs, "the graphs of adata.uns")
+    return adata.uns[neighbors_key]
+
+
+def find_names(argument: str, wanted: Any, names: pd.Index, place: str) -> np.ndarray:
+    """The position of each name, which must occur exactly once."""
+    wanted = pd.Index(np.atleast_1d(np.asarray(wanted, dtype=object)))
+    if len(unknown := wanted[~wanted.isin(names)]) or not len(wanted):
+        raise KeyError(
+            f"{argument} {listed(unknown, 5)} not in {place}, which begins {listed(names[:3])}."
+        )
+    if len(repeated := wanted[wanted.isin(names[names.duplicated()])]):
+        raise ValueError(
+            f"{argument} {listed(repeated, 5)} is in {place} twice or more. Make the names unique."
+        )
+    return names.get_indexer_for(wanted)
+
+
+def gene_labels(adata: AnnData, var: pd.DataFrame, gene_symbols: str | None) -> pd.Index:
+    """The names to show for the rows of ``var``. A gene with no symbol keeps its name."""
+    if gene_symbols is None:
+        return var.index
+    if gene_symbols in var:
+        symbols = var[gene_symbols]
+    else:
+        require("gene_symbols", gene_symbols, adata.var.columns, "adata.var")
+        symbols = adata.var[gene_symbols][~adata.var_names.duplicated()].reindex(var.index)
+    return pd.Index(np.where(symbols.isna(), var.index, symbols.astype(object)))

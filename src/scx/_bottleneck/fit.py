@@ -1,0 +1,60 @@
+"""scCFIB from a cell space to labels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from .._graph.neighbors import query_neighbors
+from .._graph.weights import with_self_loops
+from .._placement import PLACING_NEIGHBORS
+from .._selection.levels import order_by_size
+from .._space import Space
+from .partition import Totals, best_run, join_views
+from .recipe import SccfibRecipe
+
+
+@dataclass(frozen=True)
+class SccfibFit:
+    labels: np.ndarray
+    #: Among the reference cells, with self-loops.
+    graph_view: sparse.csr_matrix
+    objective: float
+
+
+def fit_sccfib(
+    space: Space, recipe: SccfibRecipe, start: np.ndarray, rng: np.random.Generator
+) -> SccfibFit:
+    alpha, beta, n_clusters = recipe.alpha, recipe.resolved_beta(), start.max() + 1
+    graph_view = with_self_loops(space.affinities)
+    joint = join_views(space.values, graph_view, alpha)
+    starts = [
+        rng.permutation(len(start)) % n_clusters if recipe.random_starts else start
+        for _ in range(recipe.n_init)
+    ]
+    run = best_run(joint, starts, beta, recipe.tolerance, rng)
+
+    labels = np.full(space.expression.n_cells, -1)
+    labels[space.reference] = run.labels
+    others = np.flatnonzero(labels < 0)
+    if len(others):
+        totals, anchors = run.totals, space.components[space.reference]
+
+        def place(values: sparse.csr_matrix, components: np.ndarray) -> np.ndarray:
+            edges = query_neighbors(components, anchors, PLACING_NEIGHBORS).edges(len(anchors))
+            return merge_new_cells(values, edges, totals, alpha, beta)
+
+        labels[others] = np.concatenate(
+            list(space.expression.of_cells(others).map(place, space.components[others]))
+        )
+    order = order_by_size(labels, n_clusters)
+    return SccfibFit(np.argsort(order)[labels], graph_view, run.totals.objective(beta))
+
+
+def merge_new_cells(
+    values: sparse.csr_matrix, edges: sparse.csr_matrix, totals: Totals, alpha: float, beta: float
+) -> np.ndarray:
+    """The best cluster for cells that are not in ``totals``, given their edges to those that are."""
+    return totals.gains(join_views(values, edges, alpha), beta).argmax(axis=1)

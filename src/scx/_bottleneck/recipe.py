@@ -1,0 +1,48 @@
+"""The two flavours of scCFIB, as parameters."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .._selection.start import StartRecipe
+from .._space import PAPER_GRAPH, SpaceRecipe, default_neighbors
+
+
+@dataclass(frozen=True)
+class SccfibRecipe:
+    space: SpaceRecipe = field(default_factory=SpaceRecipe)
+    neighbors_for: Callable[[int, int | None], int] = default_neighbors
+    start: StartRecipe = field(default_factory=StartRecipe)
+    #: Start from random balanced partitions. The ensemble then only supplies the merge tree.
+    random_starts: bool = False
+    n_init: int = 1
+    alpha: float = 0.9
+    #: None nearly cancels the graph view's pull towards clusters of equal size.
+    beta: float | None = None
+    tolerance: float = 0.001
+
+    def resolved_beta(self) -> float:
+        if self.beta is not None:
+            return self.beta
+        return np.inf if self.alpha == 1 else 1 / (0.9 * (1 - self.alpha))
+
+
+def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:
+    return 15 if n_clusters is None else int(np.clip(n_cells // n_clusters // 10, 6, 20))
+
+
+RECIPES = {
+    "scx": SccfibRecipe(),
+    "paper": SccfibRecipe(
+        space=PAPER_GRAPH,
+        neighbors_for=_paper_neighbors,
+        random_starts=True,
+        n_init=10,
+        alpha=0.7,
+        beta=8,
+        tolerance=0,
+    ),
+}

@@ -1,0 +1,111 @@
+"""Integrated gradients of a cell's cluster score, taken at the output of the linear first layer.
+
+Each cell and its neighbours form one row of the batch, with edges rebuilt for whatever batch
+arrives. That is what makes Captum's stacking of the steps valid on a graph network.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from captum.attr import IntegratedGradients
+from scipy import sparse
+from torch import Tensor
+
+from .._progress import progress
+from .._threads import blocks, thread_map
+from .network import Network
+
+_FIRST_STEPS, _MOST_STEPS = 12, 768
+_TOLERANCE = 0.005
+_NODES_PER_BATCH = 16_384
+
+
+@dataclass(frozen=True)
+class Contrast:
+    """A cell's score is the logit of its group less the weighted logits of the others."""
+
+    #: Groups by the network's clusters. A group's logit is the log-sum-exp of its members'.
+    members: np.ndarray
+    #: Cells by groups: 1 for the cell's own, and negative weights that sum to -1.
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class PathGradients:
+    """Mean gradients along the path: cells by nodes by encoders by width. Node 0 is the cell."""
+
+    nodes: np.ndarray
+    gradients: np.ndarray
+    scores: np.ndarray
+    baseline_scores: np.ndarray
+
+
+def stars(graph: sparse.csr_matrix, cells: np.ndarray) -> np.ndarray:
+    """Each cell followed by its neighbours, padded with -1."""
+    rows = graph[cells]
+    degrees = np.diff(rows.indptr)
+    nodes = np.full((len(cells), 1 + degrees.max()), -1)
+    nodes[:, 0] = cells
+    nodes[:, 1:][np.arange(degrees.max()) < degrees[:, None]] = rows.indices
+    return nodes
+
+
+def score_stars(
+    network: Network, inputs: Tensor, present: Tensor, weights: Tensor, members: Tensor
+) -> Tensor:
+    cell, place = present[:, 1:].nonzero(as_tuple=True)
+    edges = torch.stack([cell * inputs.shape[1] + place + 1, cell])
+    logits = network.cluster_head(network(inputs[:, 0], inputs.flatten(0, 1), edges))
+    grouped = logits[:, None].masked_fill(~members, -torch.inf).logsumexp(dim=2)
+    return (grouped * weights).sum(dim=1)
+
+
+def path_gradients(
+    network: Network,
+    nodes: np.ndarray,
+    inputs: np.ndarray,
+    baselines: np.ndarray,
+    contrast: Contrast,
+) -> PathGradients:
+    """``nodes`` index ``inputs`` and ``baselines``. Steps are added until each cell's sum is right."""
+    device = network.cluster_head.weight.device
+    members = torch.tensor(contrast.members, device=device)
+
+    def score(batch: Tensor, present: Tensor, weights: Tensor) -> Tensor:
+        return score_stars(network, batch, present, weights, members)
+
+    method = IntegratedGradients(score, multiply_by_inputs=False)
+
+    def integrate(rows: slice) -> list[np.ndarray]:
+        end, start, present, weights = (
+            torch.tensor(array, device=device)
+            for array in (
+                inputs[nodes[rows]],
+                baselines[nodes[rows]],
+                nodes[rows] >= 0,
+                contrast.weights[rows],
+            )
+        )
+        with torch.no_grad():
+            at_end, at_start = score(end, present, weights), score(start, present, weights)
+        gradients = torch.zeros_like(end)
+        open_, steps = torch.arange(len(end), device=device), _FIRST_STEPS
+        while len(open_) and steps <= _MOST_STEPS:
+            gradients[open_] = method.attribute(
+                end[open_],
+                start[open_],
+                additional_forward_args=(present[open_], weights[open_]),
+                n_steps=steps,
+                internal_batch_size=max(len(open_), _NODES_PER_BATCH // nodes.shape[1]),
+            ).float()
+            missing = (gradients * (end - start)).flatten(1).sum(dim=1) - (at_end - at_start)
+            open_ = (missing.abs() > _TOLERANCE * (at_end - at_start).abs() + 1e-4).nonzero()[:, 0]
+            steps *= 2
+        return [tensor.numpy(force=True) for tensor in (gradients, at_end, at_start)]
+
+    parts = blocks(len(nodes), max(1, _NODES_PER_BATCH // (_FIRST_STEPS * nodes.shape[1])))
+    results = list(progress(thread_map(integrate, parts), "integrated gradients", len(parts)))
+    return PathGradients(nodes, *(np.concatenate(arrays) for arrays in zip(*results, strict=True)))

@@ -1,0 +1,69 @@
+"""Each gene's totals over groups of cells, in one pass."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse, stats
+
+from .._sparse import group_sums, normalize_rows, with_values
+from .matrix import Expression
+
+
+@dataclass(frozen=True)
+class GroupSummary:
+    """Groups by genes: sums of log-normalised values, of p(gene | cell), and of detections."""
+
+    sizes: np.ndarray
+    logged: np.ndarray
+    shares: np.ndarray
+    detected: np.ndarray
+
+    def fold_changes(self, against: int | None = None) -> np.ndarray:
+        """scanpy's log2 fold change, against one group or the rest."""
+        sizes = self.sizes[:, None]
+        if against is None:
+            other = (self.logged.sum(axis=0) - self.logged) / (sizes.sum() - sizes)
+        else:
+            other = self.logged[against] / sizes[against]
+        return np.log2(
+            (np.expm1(self.logged / sizes) + 1e-9) / (np.expm1(np.maximum(other, 0)) + 1e-9)
+        )
+
+
+def summarize(expression: Expression, labels: np.ndarray) -> GroupSummary:
+    count = int(labels.max()) + 1
+
+    def sums_of(chunk: sparse.csr_matrix, codes: np.ndarray) -> list[np.ndarray]:
+        forms = (chunk, normalize_rows(chunk), with_values(chunk, np.ones_like(chunk.data)))
+        return [group_sums(form, codes, count) for form in forms]
+
+    sums = np.zeros((3, count, expression.n_genes))
+    for parts in expression.map(sums_of, labels):
+        for total, part in zip(sums, parts, strict=True):
+            total += part
+    return GroupSummary(np.bincount(labels), *sums)
+
+
+def linear_profiles(expression: Expression, labels: np.ndarray) -> np.ndarray:
+    """Each group's share of each gene, on the linear scale."""
+    count = int(labels.max()) + 1
+    parts = expression.map(
+        lambda chunk, codes: group_sums(with_values(chunk, np.expm1(chunk.data)), codes, count),
+        labels,
+    )
+    sums = sum(parts, np.zeros((count, expression.n_genes)))
+    return sums / sums.sum(axis=1, keepdims=True)
+
+
+def rank_sums(values: sparse.csr_matrix, labels: np.ndarray) -> np.ndarray:
+    """Groups by genes: Wilcoxon's sum of ranks. Zeros all tie, so only the other values are sorted."""
+    n_cells, n_genes = values.shape
+    zeros = n_cells - np.bincount(values.indices, minlength=n_genes)
+    # The bits of positive floats sort as the floats do, so one sort ranks within every gene.
+    keys = (values.indices.astype(np.int64) << 32) | values.data.view(np.int32)
+    before = np.cumsum(n_cells - zeros) - (n_cells - zeros)
+    above_zeros = stats.rankdata(keys) - before[values.indices] + (zeros[values.indices] - 1) / 2
+    sums = group_sums(with_values(values, above_zeros), labels, labels.max() + 1)
+    return sums + np.outer(np.bincount(labels), (zeros + 1) / 2)

@@ -1,0 +1,7 @@
+"""Tidy tables."""
+
+from ._clusters import clusters
+from ._explain import explain
+from ._markers import markers
+
+__all__ = ["clusters", "explain", "markers"]

@@ -1,0 +1,116 @@
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._anndata import arguments
+from .._anndata.arguments import Mask
+from .._anndata.inputs import gene_labels
+from .._anndata.stored import StoredFit
+from .._bottleneck.accounting import information_shares
+from .._explanation.gradients import group_attributions, sample_groups
+from .._explanation.information import Labelled, read_labelled
+from .._expression.summaries import rank_sums
+from .._expression.values import Values
+from .._threads import thread_budget
+
+_TESTED_PER_CLUSTER = 500
+
+
+def markers(
+    adata: AnnData,
+    key: str = "sccfib",
+    *,
+    groupby: str | None = None,
+    n_genes: int | None = 10,
+    gene_symbols: str | None = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    values: Values = "auto",
+    mask_var: Mask = None,
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Put every measure of each cluster's genes in one table, computed afresh.
+
+    Parameters
+    ----------
+    key
+        The stored result of either method, or any column of labels.
+    groupby
+        A column to take the clusters from instead, such as your names for them.
+    n_genes
+        Genes per cluster, by attribution for IGCLAPS and otherwise by bits. `None` keeps all.
+    gene_symbols
+        A column of `var` to name the genes by.
+
+    Returns
+    -------
+    A row per `cluster` and `gene`: `attribution` (NaN without an IGCLAPS network), `bits`,
+    `log2_fold_change`, the share of cells `expressing` it and `expressing_elsewhere`, and its
+    `wilcoxon_rank` on up to 500 cells a cluster.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(600, n_types=3)
+    >>> scx.tl.sccfib(adata)
+    >>> scx.get.markers(adata, n_genes=2).shape
+    (6, 8)
+    """
+    arguments.whole_number("n_genes", n_genes, 1)
+    fit = StoredFit.behind(adata, key)
+    if fit is None:
+        arguments.require("key", key, adata.obs.columns, "adata.obs")
+    with thread_budget(n_jobs):
+        cells = read_labelled(
+            adata, groupby or key, layer=layer, use_raw=use_raw, values=values, mask_var=mask_var
+        )
+        summary, bits = cells.summary, information_shares(cells.summary.shares)
+        attributions = np.full(bits.shape, np.nan)
+        if fit is not None and fit.method == "igclaps":
+            grouping, (source, expression) = fit.grouping(groupby), fit.read(layer, use_raw, values)
+            found = pd.DataFrame(
+                group_attributions(fit, expression, grouping),
+                grouping.names,
+                source.expression.columns,
+            )
+            columns = cells.source.expression.columns[cells.source.candidates]
+            if source.slot != cells.source.slot:
+                found.columns, columns = source.var.index, cells.var.index
+            attributions = (
+                found.reindex(columns=columns, fill_value=0).reindex(cells.names).to_numpy()
+            )
+        ranks = _wilcoxon_ranks(cells)
+
+    sizes, names = summary.sizes[:, None], gene_labels(adata, cells.var, gene_symbols)
+    measures = {
+        "attribution": attributions,
+        "bits": bits,
+        "log2_fold_change": summary.fold_changes(),
+        "expressing": summary.detected / sizes,
+        "expressing_elsewhere": (summary.detected.sum(axis=0) - summary.detected)
+        / (sizes.sum() - sizes),
+        "wilcoxon_rank": ranks,
+    }
+    best = np.argsort(-np.where(np.isnan(attributions), bits, attributions), axis=1, kind="stable")[
+        :, :n_genes
+    ]
+    return pd.DataFrame(
+        {
+            "cluster": np.repeat(cells.names, best.shape[1]),
+            "gene": names[best.ravel()],
+            **{
+                name: np.take_along_axis(measure, best, 1).ravel()
+                for name, measure in measures.items()
+            },
+        }
+    )
+
+
+def _wilcoxon_ranks(cells: Labelled) -> np.ndarray:
+    sample = sample_groups(cells.codes, _TESTED_PER_CLUSTER)
+    genes = np.flatnonzero(cells.source.candidates)
+    values = cells.source.expression.of_cells(sample).of_genes(genes).load()
+    return 1 + np.argsort(
+        np.argsort(-rank_sums(values, cells.codes[sample]), axis=1, kind="stable"), axis=1
+    )

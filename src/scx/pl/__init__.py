@@ -1,0 +1,17 @@
+"""Plots that `scanpy.pl` has no call for."""
+
+from ._comparisons import overlap, sankey
+from ._diagnostics import enhancement, history, stability
+from ._explain import explain
+from ._tree import evidence, tree
+
+__all__ = [
+    "enhancement",
+    "evidence",
+    "explain",
+    "history",
+    "overlap",
+    "sankey",
+    "stability",
+    "tree",
+]

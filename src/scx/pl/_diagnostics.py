@@ -1,0 +1,152 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from anndata import AnnData
+from matplotlib.axes import Axes
+from matplotlib.colors import PowerNorm
+
+from .._anndata import arguments
+from .._anndata.inputs import read_graph_record, read_labels
+from .._anndata.stored import StoredFit
+from .._graph.dense_enhancement import enhance
+from .._graph.neighbors import unit_rows
+from .._threads import thread_budget
+from ._canvas import TEXT, axes, cluster_colors, finish, label_ticks, panels, short
+
+
+def enhancement(
+    adata: AnnData,
+    groupby: str,
+    *,
+    neighbors_key: str = "ne",
+    n_cells: int = 600,
+    ax: Sequence[Axes] | None = None,
+    show: bool | None = None,
+) -> list[Axes] | None:
+    """Draw the similarity of cells in a graph's components, before and after Network Enhancement.
+
+    Parameters
+    ----------
+    groupby
+        The labels to sort the cells by.
+    n_cells
+        The diffusion is run on a sample of at most this many cells.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(300, n_types=3)
+    >>> scx.pp.ne_graph(adata)
+    >>> before, after = scx.pl.enhancement(adata, "cell_type", show=False)
+    """
+    arguments.whole_number("n_cells", n_cells, 10, 5000)
+    labels = read_labels(adata, groupby)
+    rep = read_graph_record(adata, neighbors_key)["params"].get("use_rep") or "X_pca"
+    arguments.require("the graph's use_rep", rep, adata.obsm, "adata.obsm")
+    points = np.asarray(adata.obsm[rep])
+    cells = np.random.default_rng(0).permutation(
+        np.flatnonzero((labels.codes >= 0) & points.any(axis=1))
+    )[:n_cells]
+    cells = cells[np.argsort(labels.codes[cells], kind="stable")]
+    before = unit_rows(points[cells]) @ unit_rows(points[cells]).T
+    np.fill_diagonal(before, 0)
+    with thread_budget(None):
+        after = enhance(before)
+
+    drawn, colors = panels(ax, 2, 5.2, 4.4), cluster_colors(adata, groupby)
+    groups, first, sizes = np.unique(labels.codes[cells], return_index=True, return_counts=True)
+    names, roomy = labels.categories[groups], sizes >= len(cells) / 40
+    for panel, matrix, title, power in zip(
+        drawn, (before, after), ("cosine similarity", "enhanced"), (1, 0.5), strict=True
+    ):
+        norm = PowerNorm(power, 0, max(np.quantile(matrix, 0.99), 1e-9))
+        panel.figure.colorbar(panel.imshow(matrix, cmap="Greys", norm=norm), ax=panel, shrink=0.6)
+        width = len(cells) / 40
+        panel.barh(
+            first - 0.5, width, sizes, -0.5 - width, align="edge", color=[colors[n] for n in names]
+        )
+        panel.set(title=title, xticks=[], yticks=[], xlim=(-0.5 - width, len(cells) - 0.5))
+    drawn[0].set_yticks((first + sizes / 2)[roomy], [short(name) for name in names[roomy]], **TEXT)
+    return finish(drawn, show)
+
+
+def history(
+    adata: AnnData,
+    *,
+    key: str = "igclaps",
+    ax: Sequence[Axes] | None = None,
+    show: bool | None = None,
+) -> list[Axes] | None:
+    """Draw the training losses, and beside them what `igclaps` measured if it had a `monitor`.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(300, n_types=3)
+    >>> scx.tl.igclaps(adata, epochs=5, monitor="cell_type")
+    >>> losses, scores = scx.pl.history(adata, show=False)
+    """
+    StoredFit.find(adata, key, "igclaps")
+    table = adata.uns[key]["history"]
+    curves = [{"loss": "total", "instance_loss": "instance", "cluster_loss": "cluster"}]
+    if "ari" in table:
+        curves.append(
+            {"ari": "ARI", "ppv": "positive predictive value", "npv": "negative predictive value"}
+        )
+    drawn = panels(ax, len(curves), 4.5, 3.3)
+    for panel, labels, title in zip(
+        drawn, curves, ("loss", "against the known labels"), strict=False
+    ):
+        for column, label in labels.items():
+            panel.plot(
+                np.arange(len(table)) + 1, table[column], label=label, marker=".", markersize=3
+            )
+        panel.set(xlabel="epoch", ylabel=title)
+        panel.locator_params("x", integer=True)
+        panel.legend(fontsize="small", frameon=False)
+    return finish(drawn, show)
+
+
+def stability(
+    adata: AnnData, *, key: str = "sccfib", ax: Axes | None = None, show: bool | None = None
+) -> Axes | None:
+    """Draw each cluster's stability as a bar, with the spread of its cells' scores over it.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(300, n_types=3)
+    >>> scx.tl.sccfib(adata)
+    >>> scx.tl.stability(adata)
+    >>> ax = scx.pl.stability(adata, show=False)
+    """
+    fit = StoredFit.find(adata, key)
+    if f"{key}_stability" not in adata.uns or f"{key}_stability" not in adata.obs:
+        raise KeyError(f"There is no stability for key={key!r}. Run scx.tl.stability first.")
+    grouping, leaves = fit.grouping(), fit.leaves
+    clusters = np.where(grouping.of_cell >= 0, fit.model["leaf_clusters"][leaves], -1)
+    present, first = np.unique(clusters, return_index=True)
+    present, names = (
+        present[present >= 0],
+        [grouping.names[g] for g in grouping.of_cell[first[present >= 0]]],
+    )
+    scores = adata.obs[f"{key}_stability"].to_numpy()
+    low, middle, high = np.transpose(
+        [np.quantile(scores[clusters == c], [0.1, 0.5, 0.9]) for c in present]
+    )
+
+    ax, colors, rows = (
+        axes(ax, 6.5, 1.3 + 0.22 * len(names)),
+        cluster_colors(adata, key),
+        np.arange(len(names)),
+    )
+    bars = adata.uns[f"{key}_stability"]["stability"].reindex(present.astype(str))
+    ax.barh(rows, bars, color=[colors[name] for name in names])
+    ax.errorbar(
+        middle, rows, xerr=[middle - low, high - middle], fmt="o", color="black", markersize=3, lw=1
+    )
+    label_ticks(ax.yaxis, names)
+    ax.set(xlim=(0, 1.02), ylim=(len(names) - 0.4, -0.6))
+    ax.set_xlabel(
+        "Jaccard index with refits\n(bar: cluster; line: 10th to 90th percentile of cells)", **TEXT
+    )
+    return finish(ax, show)

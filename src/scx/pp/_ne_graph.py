@@ -1,0 +1,79 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Literal
+
+from anndata import AnnData
+from scanpy import logging
+
+from .._anndata import arguments
+from .._anndata.arguments import Mask
+from .._anndata.inputs import Request, read_inputs
+from .._anndata.writing import write_graph
+from .._expression.values import Values
+from .._space import PAPER_GRAPH, SpaceRecipe, build_space
+from .._threads import thread_budget
+
+_RECIPES = {"scx": SpaceRecipe(), "paper": PAPER_GRAPH}
+
+
+def ne_graph(
+    adata: AnnData,
+    *,
+    n_neighbors: int = 15,
+    enhance: bool = True,
+    flavor: Literal["scx", "paper"] = "scx",
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    values: Values = "auto",
+    mask_var: Mask = None,
+    mask_obs: Mask = None,
+    use_rep: str | None = None,
+    batch_key: str | Sequence[str] | None = None,
+    key_added: str = "ne",
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Build a neighbour graph of the cells, denoised by Network Enhancement.
+
+    Each cell is linked to its most similar cells, passing over links that diffusion on the graph
+    does not support. The options not described here are in :doc:`/options`.
+
+    Parameters
+    ----------
+    n_neighbors
+        Links that each cell chooses.
+    enhance
+        `False` gives the plain graph.
+    flavor
+        `"scx"` works on components, in linear time. `"paper"` correlates all genes and diffuses
+        densely, for up to 15,000 cells.
+
+    Returns
+    -------
+    The changed copy if `copy`, otherwise `None`. Sets `obsp["ne_connectivities"]`,
+    `obsp["ne_distances"]`, `obsm["X_ne"]` (the components) and `uns["ne"]`.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(300)
+    >>> scx.pp.ne_graph(adata)
+    >>> adata.obsp["ne_distances"].nnz
+    4500
+    """
+    started = logging.info("computing the enhanced graph")
+    arguments.check_target(adata, key_added, copy=copy)
+    arguments.one_of("flavor", flavor, _RECIPES)
+    request = Request(layer, use_raw, values, mask_var, mask_obs, use_rep, batch_key=batch_key)
+    with thread_budget(n_jobs):
+        source, inputs = read_inputs(adata, request)
+        arguments.neighbor_count(n_neighbors, inputs.expression.n_cells)
+        space = build_space(inputs, replace(_RECIPES[flavor], enhance=enhance), n_neighbors)
+
+    adata = adata.copy() if copy else adata
+    params = {"enhance": bool(enhance), "flavor": flavor, **request.record()}
+    write_graph(adata, key_added, space.graph, space.components, inputs.expression.rows, params)
+    adata.uns[key_added]["source"] = source.record()
+    logging.info("    finished", time=started, deep=f"added the graph {key_added!r}")
+    return adata if copy else None

@@ -1,0 +1,74 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+from anndata import AnnData
+
+from .._anndata import arguments
+from .._anndata.inputs import Request, restricted_cells
+from .._anndata.stored import StoredFit
+from .._anndata.writing import cluster_labels, write_labels
+from .._selection.levels import order_by_size
+
+
+def recut(
+    adata: AnnData,
+    n_clusters: int,
+    *,
+    key: str = "sccfib",
+    restrict_to: tuple[str, Sequence[str]] | None = None,
+    key_added: str | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Take another level of a stored merge tree, without fitting again.
+
+    Levels are nested, and the fitted count gives back the fitted labels.
+
+    Parameters
+    ----------
+    n_clusters
+        The number of clusters, up to the number of leaves.
+    key
+        The stored result of :func:`~scx.tl.sccfib`.
+    restrict_to
+        A column and some of its labels: cut only that branch into `n_clusters`, as `"3,0"`, `"3,1"`.
+
+    Returns
+    -------
+    The changed copy if `copy`, otherwise `None`. Sets `obs["<key>_<n_clusters>"]`, with `"_R"` added
+    under `restrict_to`.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(600, n_types=4)
+    >>> scx.tl.sccfib(adata)
+    >>> scx.tl.recut(adata, 2)
+    >>> adata.obs["sccfib_2"].nunique()
+    2
+    """
+    arguments.check_target(adata, key_added, copy=copy)
+    fit, request = StoredFit.find(adata, key, "sccfib"), Request(restrict_to=restrict_to)
+    leaves = fit.leaves
+    rows = np.flatnonzero((leaves >= 0) & restricted_cells(adata, request))
+    present, place = np.unique(leaves[rows], return_inverse=True)
+    why = (
+        " (the leaves of the tree here; for more, run scx.tl.sccfib with n_clusters or restrict_to)"
+    )
+    arguments.whole_number(
+        "n_clusters", 0 if n_clusters is None else n_clusters, 1, len(present), why
+    )
+    groups = fit.tree.cut(n_clusters, present)
+    # Number them in the fitted order first, so that clusters of equal size keep their names.
+    fitted = np.zeros(n_clusters, int)
+    fitted[groups] = fit.model["leaf_clusters"][present]
+    codes = np.argsort(np.argsort(fitted, kind="stable"))[groups][place]
+    labels = cluster_labels(
+        adata, np.argsort(order_by_size(codes, n_clusters))[codes], rows, request
+    )
+
+    adata = adata.copy() if copy else adata
+    write_labels(
+        adata, key_added or f"{key}_{n_clusters}{'' if restrict_to is None else '_R'}", labels
+    )
+    return adata if copy else None

@@ -1,0 +1,106 @@
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+from scanpy import logging
+
+from .._anndata import arguments
+from .._anndata.arguments import Seed
+from .._anndata.inputs import Request
+from .._anndata.stored import StoredFit
+from .._anndata.writing import spread
+from .._progress import progress
+from .._sparse import one_hot
+from .._threads import thread_budget
+from . import _igclaps, _sccfib
+
+_FOLDS = 3
+
+
+def stability(
+    adata: AnnData,
+    *,
+    key: str = "sccfib",
+    n_rounds: int = 2,
+    rng: Seed = 0,
+    n_jobs: int | None = None,
+    copy: bool = False,
+) -> AnnData | None:
+    """Score how well clusters, and cells in them, survive a refit on other cells.
+
+    Each round makes three fits with the stored settings and number of clusters, each without a
+    different third of the cells. A cell scores the Jaccard index of its cluster with the one that
+    a refit puts it in. A cluster scores that of its best match. Both are means over the refits.
+
+    Parameters
+    ----------
+    key
+        The stored result of either method.
+    n_rounds
+        Rounds of three fits.
+
+    Returns
+    -------
+    The changed copy if `copy`, otherwise `None`. Sets `obs["<key>_stability"]`, and
+    `uns["<key>_stability"]`, a table with each fitted cluster's `stability` and its `lowest` score.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(600, n_types=3)
+    >>> scx.tl.sccfib(adata)
+    >>> scx.tl.stability(adata)
+    >>> adata.uns["sccfib_stability"]["stability"].round(1).tolist()
+    [1.0, 1.0, 1.0]
+    """
+    started = logging.info("refitting for stability")
+    arguments.check_target(adata, copy=copy)
+    arguments.whole_number("n_rounds", n_rounds, 1)
+    fit, generator = StoredFit.find(adata, key), np.random.default_rng(arguments.resolve_seed(rng))
+    rows = np.flatnonzero(fit.leaves >= 0)
+    clusters, labels = np.unique(fit.model["leaf_clusters"][fit.leaves[rows]], return_inverse=True)
+    by_cell, by_cluster = np.zeros(len(rows)), []
+
+    rounds = [generator.permutation(len(rows)) % _FOLDS for _ in range(n_rounds)]
+    with thread_budget(n_jobs):
+        settings = _stored_settings(fit)
+        for kept in progress(
+            [folds != fold for folds in rounds for fold in range(_FOLDS)], "refitting"
+        ):
+            request = Request(mask_obs=spread(kept, rows, adata.n_obs, False), **settings)
+            method: Any = _sccfib if fit.method == "sccfib" else _igclaps
+            refit = partial(method.cluster, **{name: fit.params[name] for name in method.OPTIONS})
+            count, seed = min(len(clusters), int(kept.sum())), arguments.resolve_seed(generator)
+            found = refit(adata, request, count, None, fit.params["flavor"], seed).labels
+            shared = (one_hot(labels[kept], len(clusters)).T @ one_hot(found)).toarray()
+            jaccard = shared / (shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared)
+            by_cell[kept] += jaccard[labels[kept], found] / (n_rounds * (_FOLDS - 1))
+            by_cluster.append(np.where(shared.any(axis=1), jaccard.max(axis=1), np.nan))
+
+    adata = adata.copy() if copy else adata
+    adata.obs[f"{key}_stability"] = spread(by_cell, rows, adata.n_obs, np.nan)
+    adata.uns[f"{key}_stability"] = pd.DataFrame(
+        {"stability": np.nanmean(by_cluster, axis=0), "lowest": np.nanmin(by_cluster, axis=0)},
+        index=pd.Index(clusters.astype(str), dtype=object, name="fitted_cluster"),
+    )
+    logging.info("    finished", time=started, deep=f"added {key}_stability")
+    return adata if copy else None
+
+
+def _stored_settings(fit: StoredFit) -> dict[str, Any]:
+    """The fit's request, pointed at wherever its matrix is now."""
+    source, candidates, batch_key = fit.read()[0], fit.model["candidates"], fit.params["batch_key"]
+    return {
+        "layer": source.slot.layer,
+        "use_raw": source.slot.use_raw,
+        "values": source.values,
+        "mask_var": None
+        if candidates is None
+        else fit.adata.var_names.isin(fit.model["genes"][candidates]),
+        "use_rep": fit.params["given_rep"],
+        "neighbors_key": fit.params["given_neighbors_key"],
+        "batch_key": None if batch_key is None else list(batch_key),
+    }
