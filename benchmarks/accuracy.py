@@ -156,6 +156,7 @@ def ablations():
         "cells scaled to 10,000": space(target_sum=1e4),
         "deep and shallow cells weigh unequally": space(equal_cells=False),
         "no emphasis on leading components": space(emphasize=False),
+        "no constant component": space(lift=0),
         "Network Enhancement on the graph": space(enhance=True),
         "one over-clustering, not six": start(resolutions=(3,)),
         "no detection contrast": strength(detection=0, fold_change=2 / 3, distance=1 / 3),

@@ -70,15 +70,20 @@ def leiden_labels(work, seed=0, resolution=1.0):
 
 def leiden_with_count(work, count, seed=0):
     """Bisect the resolution for the nearest number of clusters."""
+
+    def found_in(labels):
+        # Cells cut off from a subgraph are no clusters.
+        return (pd.Series(labels).value_counts() > 2).sum()
+
     low, high, tried = 0.005, 20.0, []
     for _ in range(14):
         resolution = np.sqrt(low * high)
         tried.append(leiden_labels(work, seed, resolution))
-        found = len(set(tried[-1]))
+        found = found_in(tried[-1])
         if found == count:
             break
         low, high = (resolution, high) if found < count else (low, resolution)
-    return min(tried, key=lambda labels: abs(len(set(labels)) - count))
+    return min(tried, key=lambda labels: abs(found_in(labels) - count))
 
 
 def leiden_pipeline(adata, seed=0, logged=False):

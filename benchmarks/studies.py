@@ -58,16 +58,15 @@ def batches(folder):
 
 
 def lone_types(folder):
-    """A type removed from all batches but the first."""
+    """A type removed from all batches but the one where it is commonest."""
     for name, kind in (
         ("kang_ifnb_2800", "CD16 Mono"),
         ("cellbench_3cl", "H2228"),
         ("baron_mouse", "alpha"),
     ):
         adata = load(folder, name)
-        adata = adata[
-            (adata.obs[TRUTH] != kind) | (adata.obs["batch"] == adata.obs["batch"].iloc[0])
-        ].copy()
+        home = adata.obs["batch"][adata.obs[TRUTH] == kind].mode()[0]
+        adata = adata[(adata.obs[TRUTH] != kind) | (adata.obs["batch"] == home)].copy()
         for method in METHODS:
             getattr(scx.tl, method)(adata, batch_key="batch")
             counts = pd.crosstab(adata.obs[TRUTH], adata.obs[method])
@@ -87,7 +86,11 @@ def subclusters(folder):
     truth, count = adata.obs[TRUTH][t_cells], n_types(adata[t_cells])
     work = scanpy_components(adata)
     scanpy_neighbors(work)
-    peer = adjusted_rand_score(truth, leiden_with_count(work[t_cells].copy(), count))
+    again = scanpy_components(adata[t_cells])
+    scanpy_neighbors(again)
+    # The better of Leiden on the subgraph, as restrict_to runs it, and of the whole recipe again.
+    graphs = (work[t_cells].copy(), again)
+    peer = max(adjusted_rand_score(truth, leiden_with_count(graph, count)) for graph in graphs)
     for method in METHODS:
         seconds = timed(getattr(scx.tl, method), adata, count, restrict_to=("lineage", ["T"]))
         found = adjusted_rand_score(truth, adata.obs[f"{method}_R"][t_cells])

@@ -36,6 +36,8 @@ class SpaceRecipe:
     n_components: int = 40
     equal_cells: bool = True
     emphasize: bool = True
+    #: The constant last component, over the typical length of the others. 0 adds none.
+    lift: float = 1.0
     similarity: Literal["cosine", "pearson"] = "cosine"
     enhance: bool = False
     weighted: bool = True
@@ -129,16 +131,23 @@ def build_space(inputs: Inputs, recipe: SpaceRecipe, n_neighbors: int) -> Space:
         equal_cells=recipe.equal_cells,
         emphasize=recipe.emphasize,
     )
+    if recipe.lift:
+        projection = projection.lifted(
+            recipe.lift * np.median(np.linalg.norm(projection(values), axis=1))
+        )
     projected = np.vstack(list(expression.map(projection))) if sampled else projection(values)
     components = projected
     if inputs.embedding is not None:
         components = _for_cosines(inputs.embedding)
         # The part of the embedding that genes explain lets explanations and new cells reach it.
         mapping = np.linalg.lstsq(projected[reference], components[reference], rcond=1e-4)[0]
-        projection = Projection(projection.mean, projection.loadings @ mapping)
+        projection = Projection(
+            projection.mean, projection.loadings @ mapping, projection.origin @ mapping
+        )
         projected = projected @ mapping
     if inputs.batches is not None:
-        components = harmonize(components, inputs.batches)
+        components, varying = components.copy(), np.ptp(components, axis=0) > 0
+        components[:, varying] = harmonize(components[:, varying], inputs.batches)
 
     if inputs.graph is None:
         neighbors = _neighbors(components, values, recipe, n_neighbors)

@@ -47,6 +47,7 @@ def describe_fit(
         "gene_importance": (space.weights**2 * space.moments.variance[space.genes]).astype(
             np.float32
         ),
+        "origin": space.projection.origin,
         "mean": space.projection.mean,
         "loadings": space.projection.loadings.astype(np.float32),
     }
@@ -138,7 +139,7 @@ class StoredFit:
 
     @property
     def projection(self) -> Projection:
-        return Projection(self.model["mean"], self.model["loadings"])
+        return Projection(self.model["mean"], self.model["loadings"], self.model["origin"])
 
     @property
     def beta(self) -> float:

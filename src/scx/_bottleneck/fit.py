@@ -15,6 +15,8 @@ from .._space import Space
 from .partition import Totals, best_run, join_views
 from .recipe import SccfibRecipe
 
+_SMALLEST_CLUSTER = 3
+
 
 @dataclass(frozen=True)
 class SccfibFit:
@@ -25,7 +27,12 @@ class SccfibFit:
 
 
 def fit_sccfib(
-    space: Space, recipe: SccfibRecipe, start: np.ndarray, rng: np.random.Generator
+    space: Space,
+    recipe: SccfibRecipe,
+    start: np.ndarray,
+    rng: np.random.Generator,
+    *,
+    exact_count: bool,
 ) -> SccfibFit:
     alpha, beta, n_clusters = recipe.alpha, recipe.resolved_beta(), start.max() + 1
     graph_view = with_self_loops(space.affinities)
@@ -35,6 +42,15 @@ def fit_sccfib(
         for _ in range(recipe.n_init)
     ]
     run = best_run(joint, starts, beta, recipe.tolerance, rng)
+    # Draw/merge cannot take a cluster's last cell, so one that it has drained is closed here.
+    while (
+        not exact_count
+        and (drained := run.totals.sizes < min(_SMALLEST_CLUSTER, run.totals.sizes.max())).any()
+    ):
+        kept = Totals(run.totals.sizes[~drained], run.totals.sums[~drained])
+        start, homeless = (np.cumsum(~drained) - 1)[run.labels], drained[run.labels]
+        start[homeless] = kept.gains(joint[homeless], beta).argmax(axis=1)
+        run = best_run(joint, [start], beta, recipe.tolerance, rng)
 
     labels = np.full(space.expression.n_cells, -1)
     labels[space.reference] = run.labels
@@ -49,7 +65,7 @@ def fit_sccfib(
         labels[others] = np.concatenate(
             list(space.expression.of_cells(others).map(place, space.components[others]))
         )
-    order = order_by_size(labels, n_clusters)
+    order = order_by_size(labels, len(run.totals.sizes))
     return SccfibFit(np.argsort(order)[labels], graph_view, run.totals.objective(beta))
 
 

@@ -111,4 +111,5 @@ class MaskedComponents(nn.Module):
         genes = np.tensordot(self.projection.loadings, maps, 1)
         bias = np.stack([state[f"{e}.bias"] for e in encoders])
         bias -= np.tensordot(self.projection.mean, genes, 1)
+        bias += np.tensordot(self.projection.origin, maps, 1)
         return FirstLayer(genes, maps if self.has_context else maps[:0], bias)

@@ -76,10 +76,11 @@ RECIPES = {
         space=SpaceRecipe(
             gene_sets=(GeneSet("dispersion", 3000, 0),),
             min_cells=5,
-            target_sum=1e6,
+            target_sum=1e4,
             n_components=100,
             equal_cells=False,
             emphasize=False,
+            lift=0,
             weighted=False,
             max_cells=PAPER_LIMIT,
         ),

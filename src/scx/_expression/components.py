@@ -15,13 +15,19 @@ _LEADING_COMPONENTS, _LEADING_WEIGHT = 15, 1.4
 
 @dataclass(frozen=True)
 class Projection:
-    """``components = (values - mean) @ loadings``."""
+    """``components = (values - mean) @ loadings + origin``."""
 
     mean: np.ndarray
     loadings: np.ndarray
+    origin: np.ndarray
 
     def __call__(self, values: sparse.csr_matrix) -> np.ndarray:
-        return product(values, self.loadings) - self.mean @ self.loadings
+        return product(values, self.loadings) + (self.origin - self.mean @ self.loadings)
+
+    def lifted(self, height: float) -> Projection:
+        """With a last, constant component. Cosines then heed distance from the mean as well."""
+        loadings = np.pad(self.loadings, ((0, 0), (0, 1)))
+        return Projection(self.mean, loadings, np.append(self.origin, np.float32(height)))
 
 
 def column_means(values: sparse.csr_matrix) -> np.ndarray:
@@ -57,7 +63,7 @@ def fit_projection(
     transposed = as_csr(values.T)
 
     def forward(axes: np.ndarray) -> np.ndarray:
-        cells = Projection(mean, axes * scale)(values)
+        cells = Projection(mean, axes * scale, np.zeros(width, np.float32))(values)
         return without_ignored(cells) * cell_weights
 
     def without_ignored(cells: np.ndarray) -> np.ndarray:
@@ -77,7 +83,7 @@ def fit_projection(
         rotation = rotation * _emphasis(np.maximum(variances[:n_components], 1e-12))
     axes = axes @ rotation.astype(np.float32)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return Projection(mean, np.ascontiguousarray(axes * scale))
+    return Projection(mean, np.ascontiguousarray(axes * scale), np.zeros(axes.shape[1], np.float32))
 
 
 def _emphasis(variances: np.ndarray) -> np.ndarray:

@@ -19,6 +19,9 @@ from .._sparse import group_sums, one_hot
 
 # Weaker splits are all alike: noise. The floor keeps them from swaying an average.
 WEAKEST = -3.0
+# In a large sample of nearly one population the average contrast is only noise, and other noise
+# would look strong beside it. Real samples, even of one lineage, lie above this.
+_LEAST_TYPICAL = -1.0
 
 
 class Exponents(NamedTuple):
@@ -34,7 +37,7 @@ class Exponents(NamedTuple):
     #: Added to the share, so that a rare type is not ruled out by its size alone.
     rare_share: float = 0.01
     #: Each group's profile is pulled towards the dataset's by this many cells.
-    prior_cells: float = 3.0
+    prior_cells: float = 2.0
 
 
 class CellEvidence(NamedTuple):
@@ -124,10 +127,11 @@ def _merge(
             total += value * sizes[a] * sizes[b]
             pairs += sizes[a] * sizes[b]
 
+    typical = max(total / pairs, _LEAST_TYPICAL)
     joined, level = np.full((count, count), WEAKEST), WEAKEST
     for _ in range(count - 1):
         a, b = divmod(strengths.argmin(), count)
-        level = max(level, strengths[a, b] - total / pairs)
+        level = max(level, strengths[a, b] - typical)
         for moved in range(count):
             if owner[moved] == b:
                 for stayed in range(count):

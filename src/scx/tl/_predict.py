@@ -35,7 +35,7 @@ def predict(
     key: str = "sccfib",
     groupby: str | None = None,
     match_on: str | None = None,
-    rejection_rate: float = 0.04,
+    rejection_rate: float = 0.07,
     device: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,

@@ -126,7 +126,7 @@ def cluster(
     rng = np.random.default_rng(seed)
     space = build_space(inputs, recipe.space, recipe.neighbors_for(n_cells, n_clusters))
     start = find_start(space, recipe.start, n_clusters, resolution or 1, rng)
-    fit = fit_sccfib(space, recipe, start.labels, rng)
+    fit = fit_sccfib(space, recipe, start.labels, rng, exact_count=n_clusters is not None)
     levels = fit_levels(start, fit.labels, space.components, space.reference)
     gene_sums = group_sums(
         normalize_rows(space.values), levels.leaves[space.reference], len(levels.clusters)

@@ -1,0 +1,112 @@
+"""Fitting on a sample, and matrices that stay on disk or on a cluster."""
+
+from dataclasses import replace
+
+import anndata as ad
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import METHODS, ari, fit, scaled
+
+import scx
+from scx._bottleneck.recipe import RECIPES as SCCFIB
+from scx._contrastive.recipe import RECIPES as IGCLAPS
+
+both = pytest.mark.parametrize("method", METHODS)
+
+
+@pytest.fixture(autouse=True)
+def _small_sample(monkeypatch):
+    for recipes in (SCCFIB, IGCLAPS):
+        monkeypatch.setitem(
+            recipes,
+            "scx",
+            replace(recipes["scx"], space=replace(recipes["scx"].space, sample_size=800)),
+        )
+
+
+@pytest.fixture(scope="module")
+def atlas():
+    return scx.datasets.simulate(5000, 500, [0.5, 0.3, 0.194, 0.006], n_markers=20, fold_change=15)
+
+
+@both
+def test_cells_outside_the_sample_are_placed_and_a_rare_type_is_kept(atlas, method):
+    adata = fit(method, atlas, copy=True)
+    names = adata.uns[method]["model"]["reference"]["names"]
+    assert len(names) == 800
+    assert ari(adata.obs[method], adata.obs["cell_type"]) > 0.99
+    assert (adata.obs[method][adata.obs["cell_type"] == "type 3"] == "3").mean() > 0.9
+    assert (
+        scx.get.explain(adata, adata.obs_names.difference(names)[0], key=method)[
+            "contribution"
+        ].sum()
+        > 0
+    )
+    if method == "sccfib":
+        scx.tl.recut(adata, 4)
+        assert adata.obs["sccfib_4"].equals(adata.obs["sccfib"])
+
+
+@both
+@pytest.mark.parametrize("layout", ["sparse", "dense", "raw"])
+def test_backed_data_gives_the_same_answers(atlas, method, layout, tmp_path):
+    adata = scaled(atlas) if layout == "raw" else atlas.copy()
+    if layout == "raw":
+        adata.raw = atlas
+    elif layout == "dense":
+        adata.X = adata.X.toarray()
+    adata.obs["good"] = np.arange(adata.n_obs) % 7 > 0
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    backed = ad.read_h5ad(tmp_path / "cells.h5ad", backed="r")
+    tables = []
+    for each in (adata, backed):
+        fit(method, each, mask_obs="good")
+        scx.tl.predict(each, each, key=method, key_added="again")
+        tables.append(
+            [each.obs, scx.get.markers(each, method), scx.get.explain(each, "cell1", key=method)]
+        )
+    for pair in zip(*tables, strict=True):
+        pd.testing.assert_frame_equal(*pair)
+    assert backed.isbacked
+    with pytest.raises(ValueError, match="view of a backed AnnData"):
+        fit(method, backed[:100])
+    backed.file.close()
+
+
+def test_dask_on_separate_processes_survives_a_lost_worker(atlas, tmp_path):
+    from distributed import Client, LocalCluster, WorkerPlugin
+    from zarr import open_group
+
+    class EndOnce(WorkerPlugin):
+        """The first worker to finish a few tasks ends its own process."""
+
+        finished = 0
+
+        def transition(self, key, start, finish, **kwargs):
+            import os
+
+            self.finished += finish == "memory"
+            if self.finished > 12 and not (tmp_path / "ended").exists():
+                (tmp_path / "ended").touch()
+                os._exit(1)
+
+    atlas.write_zarr(tmp_path / "cells.zarr")
+    lazy = ad.AnnData(
+        ad.experimental.read_elem_lazy(open_group(tmp_path / "cells.zarr", mode="r")["X"]),
+        atlas.obs,
+        atlas.var,
+    )
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        client.register_plugin(EndOnce())
+        scx.tl.sccfib(lazy)
+        scx.tl.gene_information(lazy)
+    assert (tmp_path / "ended").exists()
+    assert hasattr(lazy.X, "dask")
+    assert ari(lazy.obs["sccfib"], scx.tl.sccfib(atlas, copy=True).obs["sccfib"]) >= 0.95

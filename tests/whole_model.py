@@ -1,0 +1,54 @@
+"""A stored IGCLAPS model as one function of the whole dense matrix: the reference for attributions."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from scx._anndata.stored import StoredFit
+from scx._explanation.gradients import stored_network
+
+
+class WholeModel:
+    def __init__(self, adata):
+        fit = StoredFit.find(adata, "igclaps")
+        self.labels = adata.obs["igclaps"]
+        self.genes = pd.Index(fit.model["genes"][fit.model["chosen"]])
+        self.values = torch.tensor(fit.read()[1].load().toarray())
+        self.layer = {name: torch.tensor(array) for name, array in fit.model["first_layer"].items()}
+        self.context = torch.tensor(
+            adata.obsm.get("igclaps_context", np.empty((adata.n_obs, 0), "f4"))
+        )
+        self.edges = torch.tensor(np.stack(adata.obsp["igclaps_distances"].nonzero()[::-1])).long()
+        with stored_network(fit, "cpu") as network:
+            self.network = network
+
+    def baseline(self, kind):
+        return torch.ones_like(self.values) * self.values.mean(dim=0) * (kind == "mean")
+
+    def logits(self, values):
+        inputs = torch.tensordot(values, self.layer["gene_weights"], 1) + self.layer["bias"]
+        inputs = inputs + torch.tensordot(self.context, self.layer["context_weights"], 1)
+        return self.network.cluster_head(self.network(inputs, inputs, self.edges))
+
+    def scores(self, values, group):
+        """For the group's cells: its logit less the mean of the others."""
+        logits, own = (
+            self.logits(values)[torch.tensor((self.labels == group).to_numpy())],
+            int(group),
+        )
+        return logits[:, own] - (logits.sum(dim=1) - logits[:, own]) / (logits.shape[1] - 1)
+
+    def drops(self, group, genes, baseline):
+        """The fall in score on resetting ``genes``, and on resetting random genes of like expression."""
+        start, chosen = self.baseline(baseline), self.genes.get_indexer(genes)
+
+        def drop(columns):
+            reset = self.values.clone()
+            reset[:, columns] = start[:, columns]
+            return (self.scores(self.values, group) - self.scores(reset, group)).mean().item()
+
+        level, rng = self.values.mean(dim=0).numpy(), np.random.default_rng(0)
+        distance = np.abs(level[chosen, None] - level)
+        distance[:, chosen] = np.inf
+        alike = np.argsort(distance, axis=1)[:, :20]
+        return drop(chosen), np.mean([drop(rng.permuted(alike, axis=1)[:, 0]) for _ in range(5)])
