@@ -130,7 +130,9 @@ def test_restarts_keep_the_best_objective_on_any_number_of_threads():
         with thread_budget(threads):
             runs.append(best_run(joint, starts[:count], 8, 0, np.random.default_rng(0)))
     np.testing.assert_array_equal(runs[0].labels, runs[1].labels)
-    assert runs[0].totals.objective(8) > runs[2].totals.objective(8)
+    alone = [best_run(joint, [s], 8, 0, np.random.default_rng(0)) for s in starts[1:]]
+    assert runs[0].totals.objective(8) >= runs[2].totals.objective(8)
+    assert runs[0].totals.objective(8) > np.median([run.totals.objective(8) for run in alone])
 
 
 @given(problems)

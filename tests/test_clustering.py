@@ -71,7 +71,7 @@ def test_as_many_clusters_as_cells(cells):
 
 def test_the_papers_flavor_and_its_single_views(cells):
     for alpha in (None, 1, 0):
-        scx.tl.sccfib(cells, 4, flavor="paper", alpha=alpha)
+        scx.tl.sccfib(cells, 4, flavor="paper", alpha=alpha, beta=1e3 if alpha == 1 else None)
         assert ari(cells.obs["sccfib"], cells.obs["cell_type"]) > (0.5 if alpha == 0 else 0.6)
         assert cells.uns["sccfib"]["params"]["alpha"] == (0.7 if alpha is None else alpha)
     assert (cells.uns["sccfib"]["params"]["beta"], cells.uns["sccfib"]["params"]["n_init"]) == (

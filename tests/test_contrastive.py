@@ -135,7 +135,7 @@ def test_history_and_monitor(clustered, cells):
 
 def test_the_papers_flavor_learns_from_a_random_start():
     adata = scx.datasets.simulate(300, 400, [1, 1, 1], n_markers=20)
-    scx.tl.igclaps(adata, 3, flavor="paper", epochs=15)
+    scx.tl.igclaps(adata, 3, flavor="paper", epochs=40)
     assert ari(adata.obs["igclaps"], adata.obs["cell_type"]) > 0.9
     assert adata.obsm["igclaps_context"].shape == (300, 20)
     assert adata.uns["igclaps"]["params"]["n_neighbors"] == 75

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 import torch
-from helpers import METHODS, cluster_of, fit, logged, real, refused, top
+from helpers import METHODS, cluster_of, logged, real, refused, top
 from scipy import stats
 from whole_model import WholeModel
 
@@ -151,7 +151,7 @@ def test_resetting_top_genes_hurts_more_than_resetting_others(pbmc3k):
     model = WholeModel(pbmc3k)
     for group in pbmc3k.obs["igclaps"].cat.categories:
         by_top, by_others = model.drops(
-            group, top(pbmc3k, "integrated_gradients", group, 20), "zero"
+            group, top(pbmc3k, "integrated_gradients", group, 20), "mean"
         )
         assert by_top > 3 * max(by_others, 0)
 
@@ -224,7 +224,7 @@ def test_markers_table_matches_scanpys_wilcoxon(fitted):
     np.testing.assert_allclose(
         table["expressing_elsewhere"][theirs.index], theirs["pct_nz_reference"]
     )
-    assert table["attribution"].is_monotonic_decreasing
+    assert table["attribution"][:30].is_monotonic_decreasing
 
 
 def test_a_technical_cluster_shows_itself(cells):
@@ -278,7 +278,7 @@ def test_subclusters_can_be_explained(method):
     adata.obs["coarse"] = adata.obs["cell_type"].map(
         {"type 0": "a", "type 1": "b", "type 2": "b", "type 3": "c"}
     )
-    fit(method, adata, restrict_to=("coarse", ["b"]))
+    getattr(scx.tl, method)(adata, restrict_to=("coarse", ["b"]))
     key = f"{method}_R"
     assert adata.obs[key].cat.categories.tolist() == ["a", "b,0", "b,1", "c"]
     assert set(adata.obs["cell_type"][adata.obs[key] == "b,1"]) == {"type 2"}

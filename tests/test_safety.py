@@ -106,7 +106,7 @@ def test_mask_obs_fits_the_chosen_cells(cells, method):
 )
 def test_ctrl_c_stops_the_work_and_changes_nothing(fitted, call):
     threads = threading.active_count()
-    with refused(fitted, None, KeyboardInterrupt):  # noqa: PT012
+    with refused(fitted, None, KeyboardInterrupt):
         threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
         call(fitted)
     for _ in range(100):
@@ -141,8 +141,8 @@ def awkward(cells):
         repeated = ad.AnnData(
             cells.X,
             cells.obs.set_axis(["é细胞"] * 2 + [*cells.obs_names[2:]]),
-            pd.DataFrame(index=[f"α{i // 2}" for i in range(cells.n_vars)]),
-        )  # noqa: RUF001
+            pd.DataFrame(index=[f"é{i // 2}" for i in range(cells.n_vars)]),
+        )
     two = np.flatnonzero(cells.obs["cell_type"].isin(["type 0", "type 1"]))
     blocks = sparse.block_diag(
         [

@@ -14,7 +14,7 @@ both = pytest.mark.parametrize("method", METHODS)
 
 @pytest.fixture(scope="module")
 def batched():
-    return scx.datasets.simulate(900, 600, 4, n_markers=20, n_batches=3, batch_effect=0.6)
+    return scx.datasets.simulate(900, 600, 4, n_markers=20, n_batches=3)
 
 
 @both

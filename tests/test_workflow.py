@@ -71,7 +71,10 @@ def test_everything_survives_saving(everything, kind, tmp_path):
     scx.tl.stability(opened, n_rounds=1)
     assert opened.obs["sccfib_stability"].equals(everything.obs["sccfib_stability"])
     opened.write_h5ad(tmp_path / "again.h5ad")
-    code = f"import anndata, sys; a = anndata.read_{kind}(sys.argv[1]); print(len(a.uns), 'scx' in sys.modules)"
+    code = (
+        f"import anndata, sys; a = anndata.read_{kind}(sys.argv[1]); "
+        "print(len(a.uns), 'scx' in sys.modules)"
+    )
     assert run_python(code, path) == f"{len(everything.uns)} False"
 
 
@@ -127,7 +130,10 @@ def test_an_install_that_cannot_hold_the_compiled_kernels(tmp_path):
     # A file in the cache folder's place stops even root from writing there.
     for source in package.rglob("__init__.py"):
         (source.parent / "__pycache__").touch()
-    code = "import scx; a = scx.datasets.simulate(200, 300, 2); scx.tl.sccfib(a); print(a.obs.sccfib.nunique(), scx.__file__)"
+    code = (
+        "import scx; a = scx.datasets.simulate(200, 300, 2); scx.tl.sccfib(a); "
+        "print(a.obs.sccfib.nunique(), scx.__file__)"
+    )
     environment = os.environ | {
         "PYTHONPATH": str(package.parent),
         "XDG_CACHE_HOME": str(tmp_path / "cache"),

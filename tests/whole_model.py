@@ -1,4 +1,4 @@
-"""A stored IGCLAPS model as one function of the whole dense matrix: the reference for attributions."""
+"""A stored IGCLAPS model as one function of the dense matrix: the reference for attributions."""
 
 import numpy as np
 import pandas as pd
@@ -39,7 +39,7 @@ class WholeModel:
         return logits[:, own] - (logits.sum(dim=1) - logits[:, own]) / (logits.shape[1] - 1)
 
     def drops(self, group, genes, baseline):
-        """The fall in score on resetting ``genes``, and on resetting random genes of like expression."""
+        """The fall in score on resetting ``genes``, and random genes of like expression."""
         start, chosen = self.baseline(baseline), self.genes.get_indexer(genes)
 
         def drop(columns):

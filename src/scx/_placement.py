@@ -31,7 +31,7 @@ def uncorrected(reference: dict[str, Any]) -> np.ndarray:
 def are_strange(
     neighbors: Neighbors, detected: np.ndarray, reference: dict[str, Any], rate: float
 ) -> np.ndarray:
-    """Which cells are further from the reference than all but ``rate`` of its own, at their depth."""
+    """Which cells are further out than all but ``rate`` of the reference's, at their depth."""
     if rate == 0:
         return np.zeros(len(detected), bool)
     anchors = uncorrected(reference)

@@ -15,8 +15,8 @@ from ._expression.matrix import Expression
 from ._graph import dense_enhancement
 from ._graph.enhancement import enhanced_neighbors
 from ._graph.neighbors import Neighbors, find_neighbors
-from ._graph.weights import fuzzy_graph, shared_neighbor_graph, union_graph
-from ._sparse import as_csr
+from ._graph.weights import fuzzy_graph, shared_neighbor_graph, union_graph, with_self_loops
+from ._sparse import as_csr, normalize_rows, product
 
 _UNUSUAL_SHARE = 0.1
 
@@ -145,6 +145,11 @@ def build_space(inputs: Inputs, recipe: SpaceRecipe, n_neighbors: int) -> Space:
             projection.mean, projection.loadings @ mapping, projection.origin @ mapping
         )
         projected = projected @ mapping
+    elif inputs.graph is not None and recipe.weighted:
+        # A given graph may have removed effects that are still in the genes. Averaging over it
+        # takes them out of the components too, so that they cannot undo it.
+        walk = normalize_rows(with_self_loops(inputs.graph.connectivities))
+        components = product(walk, product(walk, projected))
     if inputs.batches is not None:
         components, varying = components.copy(), np.ptp(components, axis=0) > 0
         components[:, varying] = harmonize(components[:, varying], inputs.batches)
@@ -199,10 +204,8 @@ def _sample_cells(
 
 
 def _for_cosines(embedding: np.ndarray) -> np.ndarray:
-    """Centre it. Angles lose too much of a few dimensions, so lift those off the origin."""
+    """Centred and lifted, like our own components."""
     centred = (embedding - embedding.mean(axis=0)).astype(np.float32)
-    if centred.shape[1] >= 10:
-        return centred
     radius = np.sqrt((centred**2).sum(axis=1).mean())
     return np.column_stack([centred, np.full(len(centred), radius, np.float32)])
 

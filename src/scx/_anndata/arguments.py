@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
-Mask = str | np.ndarray | pd.Series | None
+Mask: TypeAlias = str | np.ndarray | pd.Series | None
 Seed = int | np.random.Generator | None
 
 
@@ -68,8 +68,8 @@ def resolve_mask(argument: str, mask: Mask, table: pd.DataFrame) -> np.ndarray:
         mask = table[mask]
     if isinstance(mask, pd.Series):
         named = not isinstance(mask.index, pd.RangeIndex) and not mask.index.equals(table.index)
-        mask = mask.reindex(table.index) if named and mask.index.is_unique else mask
-        mask = mask.astype(object).infer_objects()
+        aligned = mask.reindex(table.index) if named and mask.index.is_unique else mask
+        mask = aligned.astype(object).infer_objects()
     array = np.asarray(mask)
     if array.dtype != bool or array.shape != (len(table),):
         raise ValueError(

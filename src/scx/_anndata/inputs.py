@@ -144,7 +144,8 @@ def _batches(adata: AnnData, columns: list[str], chosen: np.ndarray) -> np.ndarr
         if (missing := (codes < 0) & chosen).any():
             raise ValueError(
                 f"batch_key={column!r} is missing for {missing.sum():,} cells "
-                f"({listed(adata.obs_names[missing], 3)}). Fill it in, or leave them out with mask_obs."
+                f"({listed(adata.obs_names[missing], 3)}). Fill it in, or leave them "
+                "out with mask_obs."
             )
         n_batches = len(np.unique(codes[chosen]))
         if n_batches > chosen.sum() / 2:
@@ -164,7 +165,8 @@ def _embedding(adata: AnnData, use_rep: str | None, chosen: np.ndarray) -> np.nd
     embedding = embedding.reshape(adata.n_obs, -1)
     if not np.isfinite(embedding[chosen]).all():
         raise ValueError(
-            f"use_rep={use_rep!r} holds NaN or infinite values. Leave those cells out with mask_obs."
+            f"use_rep={use_rep!r} holds NaN or infinite values. Leave those cells out "
+            "with mask_obs."
         )
     if not np.ptp(embedding[chosen], axis=0).any():
         raise ValueError(f"use_rep={use_rep!r} is the same for every cell. Name another embedding.")

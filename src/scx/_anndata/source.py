@@ -151,7 +151,7 @@ def _read_slot(
 
     try:
         reading = read_values(sample, "auto", noted)
-        appearance = reading.state
+        appearance: str = reading.state
     except UnusableValuesError:
         appearance = "unclear"
     if values == "auto" and earlier is not None:

@@ -76,7 +76,8 @@ class Grouping:
     def index(self, argument: str, name: Any) -> int:
         if str(name) not in self.names:
             raise KeyError(
-                f"{argument}={name!r} is not a cluster of obs[{self.column!r}]. Present: {listed(self.names)}."
+                f"{argument}={name!r} is not a cluster of obs[{self.column!r}]. "
+                f"Present: {listed(self.names)}."
             )
         return self.names.index(str(name))
 
@@ -171,8 +172,10 @@ class StoredFit:
         of_leaf[leaves[named]] = labels.codes[named]
         if (of_leaf[leaves[named]] != labels.codes[named]).any():
             raise ValueError(
-                f"obs[{column!r}] cuts across the clusters of uns[{self.key!r}], so that model cannot "
-                "account for it. Use a column that renames, merges or recuts them (make it again after "
+                f"obs[{column!r}] cuts across the clusters of uns[{self.key!r}], so "
+                "that model cannot "
+                "account for it. Use a column that renames, merges or recuts them "
+                "(make it again after "
                 "a new fit), or scx.tl.gene_information, which takes any labels."
             )
         return Grouping(column, list(labels.categories), of_leaf, labels.codes.astype(int))

@@ -9,7 +9,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._expression.summaries import GroupSummary
+from .._expression.summaries import GroupSummary, rank_genes
 from .._space import Graph
 from .inputs import Request, read_labels
 from .source import Source
@@ -29,14 +29,15 @@ def spread(values: np.ndarray, rows: np.ndarray, n_obs: int, fill: float) -> np.
 def cluster_labels(
     adata: AnnData, codes: np.ndarray, rows: np.ndarray, request: Request
 ) -> pd.Categorical:
-    """Numbers as strings. Under ``restrict_to``, "3,0", "3,1", ... in place of the labels they split."""
+    """Numbers as strings. Under ``restrict_to``, "3,0", "3,1", ... replace what they split."""
     names = [str(code) for code in range(codes.max() + 1)]
     codes = spread(codes, rows, adata.n_obs, -1)
     if request.restrict_to is None:
         return pd.Categorical.from_codes(codes, names)
     parents, split = read_labels(adata, request.restrict_to[0]), request.restricted_labels()
     names = [f"{'-'.join(split)},{name}" for name in names]
-    labels = np.where(parents.isin(split), None, np.asarray(parents, object))
+    labels = np.array(parents, object)
+    labels[parents.isin(split)] = None
     labels[rows] = np.array(names, object)[codes[rows]]
     order = [new for old in parents.categories for new in (names if old in split else [old])]
     return pd.Categorical(labels, list(dict.fromkeys(order)))
@@ -67,9 +68,10 @@ def write_graph(
     adata.obsm[f"X_{key}"] = spread(embedding, rows, adata.n_obs, 0)
     for name, matrix in (("connectivities", graph.connectivities), ("distances", graph.distances)):
         indptr = np.r_[0, np.cumsum(spread(np.diff(matrix.indptr), rows, adata.n_obs, 0))]
-        # In float64, because sc.tl.umap would change a float32 graph in place.
-        arrays = (matrix.data.astype(float), rows.astype(np.int32)[matrix.indices], indptr)
-        adata.obsp[f"{key}_{name}"] = sparse.csr_matrix(arrays, (adata.n_obs, adata.n_obs))
+        arrays = (matrix.data, rows.astype(np.int32)[matrix.indices], indptr)
+        adata.obsp[f"{key}_{name}"] = sparse.csr_matrix(
+            arrays, (adata.n_obs, adata.n_obs)
+        ).sorted_indices()
     adata.uns[key] = {
         "connectivities_key": f"{key}_connectivities",
         "distances_key": f"{key}_distances",
@@ -94,7 +96,8 @@ def ranking(
     summary: GroupSummary,
 ) -> dict[str, Any]:
     """The layout of ``rank_genes_groups``, from groups-by-genes scores. There is no test."""
-    order = np.argsort(-scores, axis=1, kind="stable")
+    fold_changes = summary.fold_changes(against)
+    order = rank_genes(scores, fold_changes if method == "integrated_gradients" else None)
     shown = [index for index in range(len(groups)) if index != against]
 
     def records(values: np.ndarray, dtype: str) -> np.ndarray:
@@ -114,9 +117,7 @@ def ranking(
         "source": source.record(),
         "names": records(np.asarray(genes, object)[order], "O"),
         "scores": records(np.take_along_axis(scores, order, 1), "f4"),
-        "logfoldchanges": records(
-            np.take_along_axis(summary.fold_changes(against), order, 1), "f4"
-        ),
+        "logfoldchanges": records(np.take_along_axis(fold_changes, order, 1), "f4"),
         "pvals": records(untested, "f4"),
         "pvals_adj": records(untested, "f4"),
     }

@@ -14,7 +14,7 @@ _BITS = 1 / np.log(2)
 
 
 def information_shares(sums: np.ndarray) -> np.ndarray:
-    """p(t) p(g|t) log(p(g|t) / p(g)), from each cluster's sum of p(g|cell). Adds up to I(T; genes)."""
+    """p(t) p(g|t) log(p(g|t) / p(g)), from each cluster's sum of p(g|cell)."""
     joint = sums / sums.sum()
     return _BITS * rel_entr(joint, np.outer(joint.sum(axis=1), joint.sum(axis=0)))
 
@@ -35,7 +35,7 @@ class Margin:
 def split_margin(
     row: sparse.csr_matrix, n_genes: int, sums: np.ndarray, sizes: np.ndarray, beta: float
 ) -> Margin:
-    """``sums`` and ``sizes`` are those of the two clusters, with the cell's joint ``row`` drawn out."""
+    """``sums`` and ``sizes`` are the two clusters', with the cell's joint ``row`` drawn out."""
     shares, touched = row.data.astype(float), np.maximum(sums[:, row.indices], 0)
     growth = f(sizes + 1.0) - f(sizes)
     # Without the last term, every gene would be credited with the cluster's size.

@@ -72,5 +72,5 @@ def fit_sccfib(
 def merge_new_cells(
     values: sparse.csr_matrix, edges: sparse.csr_matrix, totals: Totals, alpha: float, beta: float
 ) -> np.ndarray:
-    """The best cluster for cells that are not in ``totals``, given their edges to those that are."""
+    """The best cluster for cells outside ``totals``, given their edges to those inside."""
     return totals.gains(join_views(values, edges, alpha), beta).argmax(axis=1)

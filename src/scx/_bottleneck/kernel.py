@@ -83,7 +83,7 @@ def draw_and_merge(
                     rival, rival_gain = cluster, gain
         margins[cell] = abs(stay - rival_gain)
         if rival_gain > stay + MIN_GAIN:
-            for cluster, sign in ((np.int64(own), -1), (np.int64(rival), 1)):
+            for cluster, sign in ((own, -1), (rival, 1)):
                 total, mirror = sums[cluster], lanes[cluster // LANES, :, cluster % LANES]
                 for entry in range(len(columns)):
                     column = np.uint32(columns[entry])

@@ -44,7 +44,7 @@ def _pick(b: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: range) -> i
 def _join(b: ir.IRBuilder, parts: list[ir.Value]) -> ir.Value:
     while len(parts) > 1:
         both = range(2 * parts[0].type.count)
-        parts = [_pick(b, *parts[i : i + 2], both) for i in range(0, len(parts), 2)]
+        parts = [_pick(b, parts[i], parts[i + 1], both) for i in range(0, len(parts), 2)]
     return parts[0]
 
 

@@ -77,12 +77,12 @@ class Run:
 def sweeps(
     joint: sparse.csr_matrix, run: Run, beta: float, tolerance: float, rng: np.random.Generator
 ) -> Iterator[None]:
-    """Improve ``run`` in place, pausing often, until a pass moves at most ``tolerance`` of the cells.
+    """Improve ``run`` in place, pausing often, until a pass moves ``tolerance`` of the cells.
 
     Between full passes, only the cells nearest to a tie are visited, until they settle.
     """
     n = len(run.labels)
-    margins = np.zeros(n)
+    moves, margins = n, np.zeros(n)
     state = (run.labels, run.totals.sizes, run.totals.sums, run.totals.lanes, margins)
 
     def visit(cells: np.ndarray) -> Iterator[None]:
@@ -94,7 +94,7 @@ def sweeps(
             )
             yield
 
-    moves, settled = n, False
+    settled = False
     while not settled and run.passes < MAX_PASSES:
         yield from visit(rng.permutation(n))
         run.passes += 1

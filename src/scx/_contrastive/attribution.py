@@ -70,7 +70,7 @@ def path_gradients(
     baselines: np.ndarray,
     contrast: Contrast,
 ) -> PathGradients:
-    """``nodes`` index ``inputs`` and ``baselines``. Steps are added until each cell's sum is right."""
+    """``nodes`` index ``inputs`` and ``baselines``. Steps are added until the sums are right."""
     device = network.cluster_head.weight.device
     members = torch.tensor(contrast.members, device=device)
 

@@ -37,7 +37,6 @@ class IgclapsRecipe:
     nearest_in_batch: int | None = 5
 
     temperature: float = 0.5
-    cluster_temperature: float = 0.5
     #: The weight of the term that holds the clusters' sizes, within the cluster loss.
     size_weight: float = 1.0
     #: Judge an edge by its ends' logits, not by their smoothed assignments.
@@ -76,7 +75,7 @@ RECIPES = {
         space=SpaceRecipe(
             gene_sets=(GeneSet("dispersion", 3000, 0),),
             min_cells=5,
-            target_sum=1e4,
+            target_sum=1e6,
             n_components=100,
             equal_cells=False,
             emphasize=False,
@@ -90,7 +89,6 @@ RECIPES = {
         train_gene_weights=True,
         laplacian_vectors=20,
         nearest_in_batch=None,
-        cluster_temperature=1,
         size_weight=0.5,
         sample_by_logits=True,
         smooth_clusters=True,

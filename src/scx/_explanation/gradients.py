@@ -78,11 +78,12 @@ class Attributions:
         """Cells by ``genes``, over all nodes. Padding has no gradient, so it adds nothing."""
         values, weights = self.values[:, genes], self.gene_weights[genes].T
         gradients = self.gradients.reshape(*self.nodes.shape, -1)
-        return sum(
-            (values[self.nodes[:, node]].toarray() - self.baseline[genes])
-            * (gradients[:, node] @ weights)
-            for node in range(self.nodes.shape[1])
-        )
+        total = np.zeros((len(self.nodes), len(genes)))
+        for node, rows in enumerate(self.nodes.T):
+            total += (values[rows].toarray() - self.baseline[genes]) * (
+                gradients[:, node] @ weights
+            )
+        return total
 
 
 def attribute(
@@ -139,7 +140,7 @@ def group_attributions(
     grouping: Grouping,
     *,
     against: int | None = None,
-    baseline: Baseline = "zero",
+    baseline: Baseline = "mean",
     max_cells: int | None = 200,
     device: str | None = None,
 ) -> np.ndarray:

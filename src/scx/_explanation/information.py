@@ -11,7 +11,7 @@ from anndata import AnnData
 
 from .._anndata.inputs import read_labels
 from .._anndata.source import Source, read_source
-from .._anndata.stored import StoredFit, require_contrast
+from .._anndata.stored import StoredFit, models_in, require_contrast
 from .._bottleneck.accounting import information_shares
 from .._expression.summaries import GroupSummary, summarize
 from .._graph.communities import relabel
@@ -31,8 +31,10 @@ class Labelled:
 def read_labelled(
     adata: AnnData, groupby: str, *, contrast: bool = True, **reading: Any
 ) -> Labelled:
-    labels, fit = read_labels(adata, groupby), StoredFit.behind(adata, groupby)
-    earlier = None if fit is None else fit.model["source"]
+    labels, fits = read_labels(adata, groupby), models_in(adata)
+    # A column that no fit wrote is most likely the user's names for one, so it follows the first.
+    key = groupby if groupby in fits else next(iter(fits), None)
+    earlier = None if key is None else StoredFit.find(adata, key).model["source"]
     source = read_source(adata, np.flatnonzero(labels.codes >= 0), earlier=earlier, **reading)
     labels = labels[source.expression.rows].remove_unused_categories()
     if contrast:

@@ -74,7 +74,7 @@ def _map_dask(
 
     matrix = matrix.rechunk({1: -1})
     starts = np.r_[0, np.cumsum(matrix.chunks[0])]
-    cuts = np.searchsorted(rows, starts)
+    cuts = rows.searchsorted(np.asarray(starts))
     tasks = [
         dask.delayed(task)(block, rows[low:high] - start, *(values[low:high] for values in per_row))
         for block, start, low, high in zip(

@@ -58,7 +58,7 @@ def linear_profiles(expression: Expression, labels: np.ndarray) -> np.ndarray:
 
 
 def rank_sums(values: sparse.csr_matrix, labels: np.ndarray) -> np.ndarray:
-    """Groups by genes: Wilcoxon's sum of ranks. Zeros all tie, so only the other values are sorted."""
+    """Groups by genes: Wilcoxon's sum of ranks. Zeros all tie, so they need no sorting."""
     n_cells, n_genes = values.shape
     zeros = n_cells - np.bincount(values.indices, minlength=n_genes)
     # The bits of positive floats sort as the floats do, so one sort ranks within every gene.
@@ -67,3 +67,14 @@ def rank_sums(values: sparse.csr_matrix, labels: np.ndarray) -> np.ndarray:
     above_zeros = stats.rankdata(keys) - before[values.indices] + (zeros[values.indices] - 1) / 2
     sums = group_sums(with_values(values, above_zeros), labels, labels.max() + 1)
     return sums + np.outer(np.bincount(labels), (zeros + 1) / 2)
+
+
+def rank_genes(scores: np.ndarray, fold_changes: np.ndarray | None = None) -> np.ndarray:
+    """Each group's genes, best first.
+
+    With ``fold_changes``, genes that help by being raised precede those that help by being absent,
+    because plots and people take the top of a ranking for the cluster's markers.
+    """
+    if fold_changes is None:
+        return np.argsort(-scores, axis=1, kind="stable")
+    return np.lexsort((-scores, (scores <= 0) | (fold_changes <= 0)), axis=1)

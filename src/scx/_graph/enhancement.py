@@ -12,9 +12,9 @@ from .._threads import blocks, thread_map
 from .neighbors import Neighbors, find_neighbors, unit_rows
 
 DIFFUSION = 0.9
-_ENTRIES_PER_ROW = 48
+_ENTRIES_PER_ROW = 64
 # An edge is noise if diffusion leaves it under this share of the cell's typical edge.
-_WEAK_SHARE = 0.5
+_WEAK_SHARE = 0.05
 
 
 def kept_per_row(n_cells: int) -> int:
@@ -30,14 +30,11 @@ def transition_factors(kept: sparse.csr_matrix) -> tuple[sparse.csr_matrix, spar
     return steps, scale_rows(back, 1 / row_sums(abs(back)))
 
 
-def enhanced_weights(candidates: Neighbors, similarity_sums: np.ndarray) -> sparse.csr_matrix:
-    """Each cell's strongest entries of E. ``similarity_sums`` are the absolute row sums of C."""
-    inverse = 1 / similarity_sums
-    scaled = np.maximum(candidates.similarities, 0) * (
-        inverse[:, None] + inverse[candidates.indices]
-    )
-    best = np.argsort(-scaled, axis=1, kind="stable")[:, : kept_per_row(len(scaled))]
-    kept = candidates.pick(best).matrix(np.take_along_axis(scaled, best, 1) / 2)
+def enhanced_weights(points: np.ndarray) -> sparse.csr_matrix:
+    """Each cell's strongest entries of E, where C holds the cosines of ``points``."""
+    similarity_sums = _similarity_sums(unit_rows(points))
+    largest = find_neighbors(points, kept_per_row(len(points)), 0.5 / similarity_sums)
+    kept = largest.matrix(np.maximum(largest.similarities, 0))
     transition = _pruned_product(*transition_factors(kept))
     cube = _pruned_product(_pruned_product(transition, transition), transition)
 
@@ -61,8 +58,8 @@ def enhanced_weights(candidates: Neighbors, similarity_sums: np.ndarray) -> spar
 
 def enhanced_neighbors(points: np.ndarray, k: int) -> Neighbors:
     """The ``k`` most similar cells, passing over those that diffusion does not support."""
-    candidates = find_neighbors(points, max(2 * k, 30))
-    enhanced = enhanced_weights(candidates, _similarity_sums(unit_rows(points)))
+    candidates = find_neighbors(points, k + 10)
+    enhanced = enhanced_weights(points)
     cells = np.repeat(np.arange(len(points)), candidates.indices.shape[1])
     support = np.asarray(enhanced[cells, candidates.indices.ravel()]).reshape(len(points), -1)
     weak = support < _WEAK_SHARE * np.median(support[:, :k], axis=1, keepdims=True)

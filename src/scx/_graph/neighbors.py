@@ -50,13 +50,19 @@ def unit_rows(points: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(points / np.maximum(norms, 1e-20), np.float32)
 
 
-def find_neighbors(points: np.ndarray, k: int) -> Neighbors:
-    """The ``k`` other rows most similar to each row."""
-    points = unit_rows(points)
+def find_neighbors(points: np.ndarray, k: int, scales: np.ndarray | None = None) -> Neighbors:
+    """The ``k`` other rows most similar to each row.
+
+    With ``scales``, the similarity of i and j is their cosine times ``scales[i] + scales[j]``.
+    """
+    queries = targets = points = unit_rows(points)
+    if scales is not None:
+        scaled = points * scales[:, None].astype(np.float32)
+        queries, targets = np.hstack([scaled, points]), np.hstack([points, scaled])
     k = min(k, len(points) - 1)
     if len(points) <= _EXACT_POINTS:
-        return _search_all(points, points, k, np.arange(len(points)))
-    return _search_lists(points, k)
+        return _search_all(queries, targets, k, np.arange(len(points)))
+    return _search_lists(points, queries, targets, k)
 
 
 def query_neighbors(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbors:
@@ -85,7 +91,9 @@ def _search_all(queries: np.ndarray, points: np.ndarray, k: int, skip: np.ndarra
     return _stack(list(progress(found, "finding neighbours", len(parts))))
 
 
-def _search_lists(points: np.ndarray, k: int) -> Neighbors:
+def _search_lists(
+    points: np.ndarray, queries: np.ndarray, targets: np.ndarray, k: int
+) -> Neighbors:
     """Cut the points into lists by spherical k-means; search each list's nearest lists."""
     rng = np.random.default_rng(0)
     n_lists = len(points) // _POINTS_PER_LIST
@@ -106,7 +114,7 @@ def _search_lists(points: np.ndarray, k: int) -> Neighbors:
         ranked = np.argsort(-affinity)
         enough = np.searchsorted(np.cumsum(sizes[ranked]), max(_CANDIDATES, 4 * k)) + 1
         candidates = np.concatenate([members[other] for other in ranked[:enough]])
-        similarities = points[members[index][rows]] @ points[candidates].T
+        similarities = queries[members[index][rows]] @ targets[candidates].T
         found = strongest(similarities, k, np.arange(rows.start, rows.stop))
         return Neighbors(candidates[found.indices].astype(np.int32), found.similarities)
 

@@ -9,6 +9,9 @@ from scipy import sparse
 from .._sparse import as_csr, with_values
 from .neighbors import Neighbors
 
+# sc.tl.umap sets weights under 1/200 to zero in the stored graph itself.
+_WEAKEST_EDGE = 0.0051
+
 
 def shared_neighbor_graph(edges: sparse.csr_matrix) -> sparse.csr_matrix:
     """Scale each edge by the Jaccard index of its ends' neighbourhoods, and symmetrise."""
@@ -32,7 +35,7 @@ def fuzzy_graph(neighbors: Neighbors) -> sparse.csr_matrix:
         weights = np.exp(-beyond_nearest * rate)
         slope = (weights * beyond_nearest).sum(axis=1, keepdims=True)
         rate += (weights.sum(axis=1, keepdims=True) - target) / (slope + 1e-9)
-    directed = neighbors.matrix(np.maximum(np.exp(-beyond_nearest * rate), 1e-6))
+    directed = neighbors.matrix(np.maximum(np.exp(-beyond_nearest * rate), _WEAKEST_EDGE))
     directed.sort_indices()
     return as_csr(directed + directed.T - directed.multiply(directed.T))
 

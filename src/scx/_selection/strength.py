@@ -130,7 +130,7 @@ def _merge(
     typical = max(total / pairs, _LEAST_TYPICAL)
     joined, level = np.full((count, count), WEAKEST), WEAKEST
     for _ in range(count - 1):
-        a, b = divmod(strengths.argmin(), count)
+        a, b = divmod(int(strengths.argmin()), count)
         level = max(level, strengths[a, b] - typical)
         for moved in range(count):
             if owner[moved] == b:

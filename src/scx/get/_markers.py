@@ -11,7 +11,7 @@ from .._anndata.stored import StoredFit
 from .._bottleneck.accounting import information_shares
 from .._explanation.gradients import group_attributions, sample_groups
 from .._explanation.information import Labelled, read_labelled
-from .._expression.summaries import rank_sums
+from .._expression.summaries import rank_genes, rank_sums
 from .._expression.values import Values
 from .._threads import thread_budget
 
@@ -40,7 +40,8 @@ def markers(
     groupby
         A column to take the clusters from instead, such as your names for them.
     n_genes
-        Genes per cluster, by attribution for IGCLAPS and otherwise by bits. `None` keeps all.
+        Genes per cluster, ranked as by `integrated_gradients` for IGCLAPS, otherwise by bits.
+        `None` keeps all.
     gene_symbols
         A column of `var` to name the genes by.
 
@@ -92,9 +93,9 @@ def markers(
         / (sizes.sum() - sizes),
         "wilcoxon_rank": ranks,
     }
-    best = np.argsort(-np.where(np.isnan(attributions), bits, attributions), axis=1, kind="stable")[
-        :, :n_genes
-    ]
+    by_network = ~np.isnan(attributions)
+    best = np.where(by_network, rank_genes(attributions, summary.fold_changes()), rank_genes(bits))
+    best = best[:, :n_genes]
     return pd.DataFrame(
         {
             "cluster": np.repeat(cells.names, best.shape[1]),

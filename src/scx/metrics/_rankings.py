@@ -125,7 +125,8 @@ def _marker_sets(
     }
     if not any(sets.values()):
         raise KeyError(
-            f"No marker in reference is among the genes, which begin {arguments.listed(adata.var_names[:3])}. "
+            "No marker in reference is among the genes, which begin "
+            f"{arguments.listed(adata.var_names[:3])}. "
             "Pass gene_symbols to match them by a column of var."
         )
     return sets

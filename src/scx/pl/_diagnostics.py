@@ -147,6 +147,6 @@ def stability(
     label_ticks(ax.yaxis, names)
     ax.set(xlim=(0, 1.02), ylim=(len(names) - 0.4, -0.6))
     ax.set_xlabel(
-        "Jaccard index with refits\n(bar: cluster; line: 10th to 90th percentile of cells)", **TEXT
+        "agreement with refits\n(bar: cluster; line: 10th to 90th percentile of cells)", **TEXT
     )
     return finish(ax, show)

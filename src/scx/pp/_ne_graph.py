@@ -15,7 +15,8 @@ from .._expression.values import Values
 from .._space import PAPER_GRAPH, SpaceRecipe, build_space
 from .._threads import thread_budget
 
-_RECIPES = {"scx": SpaceRecipe(), "paper": PAPER_GRAPH}
+# Enhancement weighs a cell by its similarity to all others, which a constant component swamps.
+_RECIPES = {"scx": SpaceRecipe(lift=0), "paper": PAPER_GRAPH}
 
 
 def ne_graph(

@@ -89,8 +89,8 @@ def igclaps(
 
     Returns
     -------
-    The changed copy if `copy`, otherwise `None`. Sets `obs["igclaps"]`, `obs["igclaps_confidence"]`,
-    `obs["igclaps_leaf"]`, `obsm["X_igclaps"]`, `obsp["igclaps_connectivities"]`,
+    The changed copy if `copy`, otherwise `None`. Sets `obs["igclaps"]`, `obs["igclaps_leaf"]`,
+    `obs["igclaps_confidence"]`, `obsm["X_igclaps"]`, `obsp["igclaps_connectivities"]`,
     `obsp["igclaps_distances"]` and `uns["igclaps"]`, with the weights and the loss `"history"`.
     Where the network has inputs besides genes, they go to `obsm["igclaps_context"]`.
 
@@ -107,7 +107,7 @@ def igclaps(
         layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
     )
     key, seed = _fitting.result_key("igclaps", key_added, request), arguments.resolve_seed(rng)
-    counts: list[Any] = np.ravel(n_clusters).tolist()
+    counts: list[Any] = np.ravel(np.array(n_clusters, object)).tolist()
     if len(counts) != 1:
         for count in counts or [0]:
             arguments.whole_number("each of n_clusters", count, 2, adata.n_obs - 1)
@@ -182,7 +182,9 @@ def cluster(
     space = build_space(
         inputs, recipe.space, given_n_neighbors or recipe.neighbors_for(n_cells, n_clusters)
     )
-    start = recipe.start and find_start(space, recipe.start, n_clusters, resolution or 1, rng)
+    start = None
+    if recipe.start is not None:
+        start = find_start(space, recipe.start, n_clusters, resolution or 1, rng)
     fit = fit_igclaps(
         space,
         recipe,

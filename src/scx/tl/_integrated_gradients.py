@@ -27,7 +27,7 @@ def integrated_gradients(
     key: str = "igclaps",
     groupby: str | None = None,
     reference: str = "rest",
-    baseline: Baseline = "zero",
+    baseline: Baseline = "mean",
     max_cells: int | None = 200,
     cells: Sequence[str] | None = None,
     genes: Sequence[str] | None = None,
@@ -42,7 +42,8 @@ def integrated_gradients(
     """Rank the genes that a trained IGCLAPS network relies on for each cluster.
 
     A gene's score is its share of the cluster's logit, less the other clusters' mean, counting the
-    cell's own values and its neighbours'. Genes outside the model score 0.
+    cell's own values and its neighbours'. Genes outside the model score 0. Genes that are raised
+    in the cluster are listed before those that help it by their absence.
 
     Parameters
     ----------
@@ -53,7 +54,8 @@ def integrated_gradients(
     reference
         A cluster to set the others against, in place of the rest.
     baseline
-        Where the path starts: `"zero"`, or the `"mean"` cell, which also credits absent genes.
+        Where the path starts: the `"mean"` cell, or `"zero"`, which cannot credit an absent gene,
+        and says little about whichever cluster the network gives an empty cell to.
     max_cells
         Average over at most this many cells of each cluster. `None` takes all.
     cells, genes

@@ -35,7 +35,7 @@ def predict(
     key: str = "sccfib",
     groupby: str | None = None,
     match_on: str | None = None,
-    rejection_rate: float = 0.07,
+    rejection_rate: float = 0.085,
     device: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
@@ -90,7 +90,8 @@ def predict(
     for name in (column, f"{column}_confidence"):
         if key_added is None and name in query.obs:
             raise ValueError(
-                f"query.obs[{name!r}] exists. Pass key_added={column!r} to replace it, or another name."
+                f"query.obs[{name!r}] exists. Pass key_added={column!r} "
+                "to replace it, or another name."
             )
 
     with thread_budget(n_jobs):
@@ -120,7 +121,7 @@ def predict(
 def _match_genes(
     query: AnnData, source: Source, fit: StoredFit, match_on: str | None
 ) -> tuple[Expression, np.ndarray]:
-    """The query's values of the model's chosen genes, and the places of those among all chosen."""
+    """The query's values of the model's chosen genes, and their places among those."""
     model, theirs, ours = fit.model, source.var.index, pd.Index(fit.model["genes"])
     if match_on is not None:
         columns = [*dict.fromkeys([*source.var, *query.var, *fit.adata.var])]
@@ -142,7 +143,8 @@ def _match_genes(
         raise ValueError(
             f"The query lacks genes that carry {missing:.0%} of the model's variance; the limit is "
             f"{_MOST_MISSING:.0%}. Its names begin {arguments.listed(theirs[:3])}, and the model's "
-            f"{arguments.listed(ours[:3])}. Pass match_on, or cluster the reference on shared genes."
+            f"{arguments.listed(ours[:3])}. Pass match_on, or cluster the reference "
+            "on shared genes."
         )
     # Each cell is scaled over the shared genes, to the total that those had in the reference.
     whole = source.expression

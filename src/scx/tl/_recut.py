@@ -32,12 +32,12 @@ def recut(
     key
         The stored result of :func:`~scx.tl.sccfib`.
     restrict_to
-        A column and some of its labels: cut only that branch into `n_clusters`, as `"3,0"`, `"3,1"`.
+        A column and some of its labels: cut only that branch, into `"3,0"`, `"3,1"`, ...
 
     Returns
     -------
-    The changed copy if `copy`, otherwise `None`. Sets `obs["<key>_<n_clusters>"]`, with `"_R"` added
-    under `restrict_to`.
+    The changed copy if `copy`, otherwise `None`. Sets `obs["<key>_<n_clusters>"]`, with `"_R"`
+    added under `restrict_to`.
 
     Examples
     --------

@@ -34,7 +34,8 @@ def stability(
 
     Each round makes three fits with the stored settings and number of clusters, each without a
     different third of the cells. A cell scores the Jaccard index of its cluster with the one that
-    a refit puts it in. A cluster scores that of its best match. Both are means over the refits.
+    a refit puts it in. A cluster scores that of its best match. Both are means over the refits,
+    rescaled so that 0 is what chance would give clusters of those sizes.
 
     Parameters
     ----------
@@ -76,7 +77,7 @@ def stability(
             count, seed = min(len(clusters), int(kept.sum())), arguments.resolve_seed(generator)
             found = refit(adata, request, count, None, fit.params["flavor"], seed).labels
             shared = (one_hot(labels[kept], len(clusters)).T @ one_hot(found)).toarray()
-            jaccard = shared / (shared.sum(axis=1, keepdims=True) + shared.sum(axis=0) - shared)
+            jaccard = _jaccard_beyond_chance(shared)
             by_cell[kept] += jaccard[labels[kept], found] / (n_rounds * (_FOLDS - 1))
             by_cluster.append(np.where(shared.any(axis=1), jaccard.max(axis=1), np.nan))
 
@@ -88,6 +89,13 @@ def stability(
     )
     logging.info("    finished", time=started, deep=f"added {key}_stability")
     return adata if copy else None
+
+
+def _jaccard_beyond_chance(shared: np.ndarray) -> np.ndarray:
+    """Uncorrected, a cluster that holds nearly every cell would always look stable."""
+    old, new = shared.sum(axis=1, keepdims=True), shared.sum(axis=0)
+    found, by_chance = (n / (old + new - n) for n in (shared, old * new / shared.sum()))
+    return np.clip(1 - (1 - found) / np.maximum(1 - by_chance, 1e-9), 0, 1)
 
 
 def _stored_settings(fit: StoredFit) -> dict[str, Any]:

@@ -1,0 +1,272 @@
+"""Times from counts to labels, side by side with the peer, on the same threads, after a warm-up."""
+
+import subprocess
+import sys
+import tracemalloc
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import scanpy as sc
+import torch
+from captum.attr import IntegratedGradients
+from common import (
+    TRUTH,
+    check,
+    leiden_labels,
+    leiden_pipeline,
+    load,
+    n_types,
+    parse,
+    scanpy_components,
+    show,
+    timed,
+)
+from joblib import cpu_count
+from sib import SIB
+
+import scx
+from scx._anndata.source import read_source
+from scx._bottleneck.partition import Totals, best_run
+from scx._graph.neighbors import query_neighbors
+from scx._sparse import normalize_rows
+from scx._threads import thread_budget
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+from whole_model import WholeModel
+
+
+def ari(adata, key):
+    return scx.metrics.agreement(adata, TRUTH, key).iloc[0]["ARI"]
+
+
+def best_of(repeats, call, *args, **kwargs):
+    return min(timed(call, *args, **kwargs) for _ in range(repeats))
+
+
+def datasets(args):
+    rows = {}
+    for path in sorted(args.data.glob("*.h5ad")):
+        adata = sc.read_h5ad(path)
+        calls = {
+            "leiden": (3, partial(leiden_pipeline, logged=path.stem.endswith("_log"))),
+            "sccfib": (3, scx.tl.sccfib),
+            "igclaps": (1, scx.tl.igclaps),
+        }
+        row = rows[path.stem] = {"cells": adata.n_obs}
+        for key, (repeats, call) in calls.items():
+            row |= {f"{key} s": best_of(repeats, call, adata), f"{key} ARI": ari(adata, key)}
+    table = pd.DataFrame(rows).T.sort_values("cells")
+    table["sccfib speed-up"] = table["leiden s"] / table["sccfib s"]
+    show("Every dataset", table.assign(cells=table["cells"].map("{:,.0f} cells".format)), 2)
+    middling = table[table["cells"].between(2000, 6000)]
+    check("sccfib's least speed-up, 2,000 to 6,000 cells", middling["sccfib speed-up"].min(), 1)
+    check("sccfib's speed-up on kang_ctrl", table.loc["kang_ctrl", "sccfib speed-up"], 2)
+    pbmc = table.loc["pbmc4k_top2000"]
+    check(
+        "igclaps's time over Leiden's on pbmc4k_top2000",
+        pbmc["igclaps s"] / pbmc["leiden s"],
+        high=15,
+    )
+
+
+def kernel(args):
+    """One view, ten restarts, and sib-clustering's own stopping tolerance."""
+    rows = {}
+    for name in ("pbmc4k_top2000", "baron_mouse", "pbmc3k"):
+        adata = load(args.data, name)
+        joint, count = normalize_rows(read_source(adata).expression.load()), n_types(adata)
+        SIB(2, n_init=2, max_iter=1).fit(joint[:50])
+        runs = []
+        for seed in range(3):
+            rng, peer, found = (
+                np.random.default_rng(seed),
+                SIB(count, random_state=seed, n_jobs=cpu_count()),
+                [],
+            )
+            starts = [rng.permutation(adata.n_obs) % count for _ in range(peer.n_init)]
+            with thread_budget(None):
+                ours = timed(
+                    lambda *a, to=found: to.append(best_run(*a)),
+                    joint,
+                    starts,
+                    np.inf,
+                    peer.tol,
+                    rng,
+                )
+            theirs = timed(peer.fit, joint)
+            bits = [
+                Totals.of(joint, x, count).objective(np.inf) / np.log(2)
+                for x in (found[0].labels, peer.labels_)
+            ]
+            runs.append([ours, theirs, *bits])
+        row = rows[name] = dict(
+            zip(("scx s", "sib s", "scx bits", "sib bits"), np.mean(runs, axis=0), strict=True)
+        )
+        totals, work = found[0].totals, joint.nnz * count / 1e9
+        row["kernel G/s"] = work / best_of(3, totals.gains, joint, np.inf)
+        row["product G/s"] = work / best_of(
+            3, joint.dot, np.ones((joint.shape[1], count), np.float32)
+        )
+        check(f"{name}: speed-up over sib-clustering", row["sib s"] / row["scx s"], 5)
+        check(f"{name}: objective over sib-clustering's", row["scx bits"] / row["sib bits"], 1)
+    show(
+        "The kernel (G/s: billions of non-zeros times clusters a second, on one thread)",
+        pd.DataFrame(rows).T,
+        4,
+    )
+
+
+def gradients(args):
+    """Captum over the whole model needs a pass per cluster and step, at the steps that reach 1%."""
+    adata = load(args.data, "pbmc3k")
+    scx.tl.igclaps(adata)
+    ours = best_of(2, scx.tl.integrated_gradients, adata, max_cells=None)
+    ranking, model = adata.uns["integrated_gradients"], WholeModel(adata)
+    groups, start = adata.obs["igclaps"].cat.categories, model.baseline("mean")[None]
+
+    def whole(group, steps):
+        method = IntegratedGradients(lambda batch: model.scores(batch[0], group).mean()[None])
+        found = method.attribute(model.values[None], start, n_steps=steps, internal_batch_size=1)
+        return found[0].sum(dim=0).detach().numpy()
+
+    def error(found, exact):
+        return np.abs(found - exact).sum() / np.abs(exact).sum()
+
+    exact = {group: whole(group, 32) for group in groups}
+    worst = max(
+        error(pd.Series(ranking["scores"][g], ranking["names"][g])[model.genes], exact[g])
+        for g in groups
+    )
+    steps = next(
+        n
+        for n in (3, 4, 6, 8, 12, 16)
+        if all(error(whole(g, n), exact[g]) < max(worst, 0.01) for g in groups)
+    )
+    theirs = timed(lambda: [whole(group, steps) for group in groups])
+    check("integrated_gradients: error", worst, high=0.01)
+    check(
+        f"integrated_gradients ({ours:.2f} s): speed-up over Captum at {steps} steps",
+        theirs / ours,
+        20,
+    )
+    for baseline in ("mean", "zero"):
+        scx.tl.integrated_gradients(adata, baseline=baseline)
+        names = adata.uns["integrated_gradients"]["names"]
+        with torch.no_grad():
+            drops = np.array([model.drops(group, names[group][:20], baseline) for group in groups])
+        check(
+            f"{baseline} baseline: least fall from top genes over random ones",
+            (drops[:, 0] / np.abs(drops[:, 1])).min(),
+            3,
+        )
+
+
+@cache
+def atlas(n_cells):
+    """About 900 non-zero genes a cell, and 30 types of unequal size."""
+    return scx.datasets.simulate(n_cells, 4000, 30, depth=2000)
+
+
+def peak_gigabytes(call, *args):
+    tracemalloc.start()
+    call(*args)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak / 1e9
+
+
+def large(args):
+    adata, rows = atlas(args.cells), {}
+    work = []
+    seconds = {"components": timed(lambda: work.append(scanpy_components(adata)))}
+    seconds["neighbors"] = timed(sc.pp.neighbors, work[0], transformer="sklearn")
+    seconds["leiden"] = timed(leiden_labels, work[0])
+    adata.obs["leiden"], adata.obsm["X_pca"] = work[0].obs["leiden"], work[0].obsm["X_pca"]
+    rows["leiden"] = {
+        "seconds": sum(seconds.values()),
+        "ARI": ari(adata, "leiden"),
+        "added GB": peak_gigabytes(scanpy_components, adata),
+    }
+    for method in ("sccfib", "igclaps"):
+        call = getattr(scx.tl, method)
+        rows[method] = {
+            "seconds": timed(call, adata),
+            "ARI": ari(adata, method),
+            "added GB": peak_gigabytes(call, adata),
+        }
+    show(
+        f"{args.cells:,} simulated cells, {adata.X.nnz // args.cells} genes each",
+        pd.DataFrame(rows).T,
+        2,
+    )
+    check("sccfib: speed-up", rows["leiden"]["seconds"] / rows["sccfib"]["seconds"], 3)
+    check("igclaps: speed-up", rows["leiden"]["seconds"] / rows["igclaps"]["seconds"], 1)
+    ours = timed(scx.pp.ne_graph, adata, use_rep="X_pca")
+    check(f"ne_graph ({ours:.1f} s): speed-up over sc.pp.neighbors", seconds["neighbors"] / ours, 2)
+    scx.pp.ne_graph(adata, use_rep="X_pca", enhance=False)
+    exact = query_neighbors(adata.obsm["X_ne"][:1000], adata.obsm["X_ne"], 16).edges(args.cells)
+    check("ne_graph: recall", exact.multiply(adata.obsp["ne_distances"][:1000]).nnz / 15_000, 0.9)
+
+
+def new_process(args):
+    def run(code):
+        start = f"import scanpy as sc; adata = sc.read_h5ad({str(args.data.resolve() / 'kang_ctrl.h5ad')!r}); "
+        return best_of(
+            2,
+            subprocess.run,
+            [sys.executable, "-c", start + code],
+            cwd=Path(__file__).parent,
+            check=True,
+            capture_output=True,
+        )
+
+    ours, theirs = (
+        run("import scx; scx.tl.sccfib(adata)"),
+        run("import common; common.leiden_pipeline(adata)"),
+    )
+    check(f"a new process on kang_ctrl ({ours:.1f} s): speed-up", theirs / ours, 2)
+
+
+def others(args):
+    """Every other call, beside the fit that it follows."""
+    columns = {}
+    for n_cells in args.sizes:
+        adata = atlas(n_cells)
+        query = adata.copy()
+        adata.obs["half"] = np.arange(n_cells) % 2
+        calls = {
+            "sccfib, batch_key": partial(scx.tl.sccfib, batch_key="half"),
+            "sccfib, 100 clusters": partial(scx.tl.sccfib, n_clusters=100),
+            "sccfib": scx.tl.sccfib,
+            "igclaps": scx.tl.igclaps,
+            "ne_graph": scx.pp.ne_graph,
+            "integrated_gradients": scx.tl.integrated_gradients,
+            "gene_information": scx.tl.gene_information,
+            "explain, sccfib": partial(scx.get.explain, cell="cell0"),
+            "explain, igclaps": partial(scx.get.explain, cell="cell0", key="igclaps"),
+            "markers": scx.get.markers,
+            "recut": partial(scx.tl.recut, n_clusters=10),
+            "predict": partial(scx.tl.predict, query),
+            "stability": scx.tl.stability,
+        }
+        columns[f"{n_cells:,} cells"] = {name: timed(call, adata) for name, call in calls.items()}
+    show("Seconds", columns, 2)
+
+
+PARTS = {part.__name__: part for part in (datasets, kernel, gradients, new_process, large, others)}
+
+if __name__ == "__main__":
+    arguments = parse(__doc__, tuple(PARTS), cells=100_000, sizes=[3000, 30_000])
+    warm = scx.datasets.simulate(300)
+    for warm_up in (
+        leiden_pipeline,
+        scx.pp.ne_graph,
+        scx.tl.sccfib,
+        scx.tl.igclaps,
+        scx.tl.integrated_gradients,
+    ):
+        warm_up(warm)
+    for part in arguments.only:
+        PARTS[part](arguments)
