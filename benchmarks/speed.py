@@ -212,7 +212,8 @@ def large(args):
 
 def new_process(args):
     def run(code):
-        start = f"import scanpy as sc; adata = sc.read_h5ad({str(args.data.resolve() / 'kang_ctrl.h5ad')!r}); "
+        path = str(args.data.resolve() / "kang_ctrl.h5ad")
+        start = f"import scanpy as sc; adata = sc.read_h5ad({path!r}); "
         return best_of(
             2,
             subprocess.run,

@@ -103,6 +103,19 @@ def test_one_population_is_one_cluster(method, n_cells, messages):
     assert fit(method, adata, resolution=2, copy=True).obs[method].nunique() > 1
 
 
+@pytest.mark.parametrize(("n_cells", "n_types"), [(4000, 40), (1500, 60)])
+def test_many_types_of_equal_size_are_structure(n_cells, n_types):
+    adata = scx.datasets.simulate(n_cells, n_types=[1] * n_types)
+    scx.tl.sccfib(adata)
+    assert ari(adata.obs["sccfib"], adata.obs["cell_type"]) > 0.8
+
+
+def test_a_rare_type_does_not_break_up_one_large_population():
+    adata = scx.datasets.simulate(8000, 1000, [0.995, 0.005])
+    scx.tl.sccfib(adata)
+    assert ari(adata.obs["sccfib"], adata.obs["cell_type"]) > 0.95
+
+
 @pytest.mark.parametrize(("n_cells", "n_stages"), [(200, 2), (1000, 2), (1000, 5), (4000, 3)])
 def test_a_trajectory_is_cut_into_contiguous_segments(n_cells, n_stages):
     adata = scx.datasets.simulate(n_cells, n_types=n_stages, trajectory=True)

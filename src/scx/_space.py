@@ -13,12 +13,14 @@ from ._expression.components import Projection, distances_from, fit_projection
 from ._expression.genes import GeneMoments, GeneSet, gene_moments, weigh_genes
 from ._expression.matrix import Expression
 from ._graph import dense_enhancement
+from ._graph.communities import find_communities
 from ._graph.enhancement import enhanced_neighbors
-from ._graph.neighbors import Neighbors, find_neighbors
+from ._graph.neighbors import Neighbors, find_neighbors, unit_rows
 from ._graph.weights import fuzzy_graph, shared_neighbor_graph, union_graph, with_self_loops
 from ._sparse import as_csr, normalize_rows, product
 
 _UNUSUAL_SHARE = 0.1
+_FLAT_SPECTRUM = 40
 
 
 @dataclass(frozen=True)
@@ -124,17 +126,7 @@ def build_space(inputs: Inputs, recipe: SpaceRecipe, n_neighbors: int) -> Space:
     sampled = len(reference) < expression.n_cells
     values = expression.of_cells(reference).load()
 
-    projection = fit_projection(
-        values,
-        weights,
-        recipe.n_components,
-        equal_cells=recipe.equal_cells,
-        emphasize=recipe.emphasize,
-    )
-    if recipe.lift:
-        projection = projection.lifted(
-            recipe.lift * np.median(np.linalg.norm(projection(values), axis=1))
-        )
+    projection = _project(values, weights, recipe)
     projected = np.vstack(list(expression.map(projection))) if sampled else projection(values)
     components = projected
     if inputs.embedding is not None:
@@ -185,6 +177,31 @@ def _choose_genes(
         )
     weights = weigh_genes(moments, candidates, recipe.gene_sets)
     return moments, weights, candidates if recipe.all_genes else np.flatnonzero(weights)
+
+
+def _project(values: sparse.csr_matrix, weights: np.ndarray, recipe: SpaceRecipe) -> Projection:
+    options = {"equal_cells": recipe.equal_cells, "emphasize": recipe.emphasize}
+    projection = fit_projection(values, weights, recipe.n_components, **options, ignore=None)
+    components = projection(values)
+    if recipe.emphasize and (needed := _components_needed(components)) > components.shape[1]:
+        projection = fit_projection(values, weights, needed, equal_cells=recipe.equal_cells)
+        components = projection(values)
+    if not recipe.lift:
+        return projection
+    return projection.lifted(recipe.lift * np.median(np.linalg.norm(components, axis=1)))
+
+
+def _components_needed(components: np.ndarray) -> int:
+    """Unrelated types take a component each. They show as a flat spectrum and many communities."""
+    variances = unit_rows(components).var(axis=0)
+    if len(components) < 500 or variances[0] > _FLAT_SPECTRUM * variances[-1]:
+        return 0
+    graph = shared_neighbor_graph(
+        find_neighbors(components[:: -(-len(components) // 8000)], 10).edges()
+    )
+    count = int(find_communities(graph, 1, np.random.default_rng(0)).max()) + 1
+    # The smallest types are not among those yet, so leave room for them.
+    return min(3 * count, 100) if 2 * count >= len(variances) else 0
 
 
 def _sample_cells(

@@ -162,7 +162,7 @@ class StoredFit:
         return leaves
 
     def grouping(self, column: str | None = None) -> Grouping:
-        """Read clusters from ``column``, which may have renamed, merged or recut the fitted ones."""
+        """Read clusters from ``column``, which may rename, merge or recut the fitted ones."""
         column = self.key if column is None else column
         leaves, labels = self.leaves, read_labels(self.adata, column)
         codes = np.where(leaves < 0, -1, labels.codes)
@@ -183,7 +183,7 @@ class StoredFit:
     def read(
         self, layer: str | None = None, use_raw: bool | None = None, values: Values = "auto"
     ) -> tuple[Source, Expression]:
-        """The fitted cells, over all genes and over the chosen, with the values that the fit saw."""
+        """The fitted cells as the fit saw them: over all genes, and over the chosen."""
         rows = np.flatnonzero(self.leaves >= 0)
         source = read_source(
             self.adata,

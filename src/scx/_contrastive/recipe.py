@@ -37,6 +37,7 @@ class IgclapsRecipe:
     nearest_in_batch: int | None = 5
 
     temperature: float = 0.5
+    cluster_temperature: float = 0.5
     #: The weight of the term that holds the clusters' sizes, within the cluster loss.
     size_weight: float = 1.0
     #: Judge an edge by its ends' logits, not by their smoothed assignments.
@@ -89,6 +90,7 @@ RECIPES = {
         train_gene_weights=True,
         laplacian_vectors=20,
         nearest_in_batch=None,
+        cluster_temperature=1,
         size_weight=0.5,
         sample_by_logits=True,
         smooth_clusters=True,

@@ -10,6 +10,7 @@ from scipy import linalg, sparse
 from .._sparse import as_csr, product, row_sums, with_values
 
 _ITERATIONS = 3
+_FEW_CELLS = 500
 _LEADING_COMPONENTS, _LEADING_WEIGHT = 15, 1.4
 
 
@@ -80,18 +81,20 @@ def fit_projection(
     variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(cells.T @ cells))
     rotation = rotation[:, :n_components]
     if emphasize:
-        rotation = rotation * _emphasis(np.maximum(variances[:n_components], 1e-12))
+        rotation = rotation * _emphasis(
+            np.maximum(variances[:n_components], 1e-12), values.shape[0]
+        )
     axes = axes @ rotation.astype(np.float32)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
     return Projection(mean, np.ascontiguousarray(axes * scale), np.zeros(axes.shape[1], np.float32))
 
 
-def _emphasis(variances: np.ndarray) -> np.ndarray:
+def _emphasis(variances: np.ndarray, n_cells: int) -> np.ndarray:
     """Favour the leading components, which hold the broad types.
 
-    Where even the first barely rises above the last, the many that are noise would outvote it, so
-    each is also scaled by its share of signal.
+    Where cells are few and even the first barely rises above the last, the many that are noise
+    would outvote it, so each is also scaled by its share of signal.
     """
-    damping = np.interp(variances[0] / variances[-1], [4, 8], [0.95, 0])
+    damping = np.interp(variances[0] / variances[-1], [4, 8], [0.95, 0]) * (n_cells < _FEW_CELLS)
     leading = np.where(np.arange(len(variances)) < _LEADING_COMPONENTS, _LEADING_WEIGHT, 1)
     return leading * (1 - damping * variances[-1] / variances)

@@ -9,7 +9,7 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
-from .matrix import Expression
+from .matrix import Expression, linear
 
 _TINY = 1e-12
 
@@ -38,7 +38,7 @@ def gene_moments(expression: Expression, batches: np.ndarray) -> GeneMoments:
     def sums_of(chunk: sparse.csr_matrix, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         present, local = np.unique(labels, return_inverse=True)
         sums = np.zeros((len(present), chunk.shape[1], 5))
-        _add_powers(chunk.indptr, chunk.indices, chunk.data, np.expm1(chunk.data), local, sums)
+        _add_powers(chunk.indptr, chunk.indices, chunk.data, linear(chunk).data, local, sums)
         return present, sums
 
     sizes = np.bincount(batches)
@@ -95,7 +95,7 @@ def _add_powers(
     indptr: np.ndarray,
     indices: np.ndarray,
     logged: np.ndarray,
-    linear: np.ndarray,
+    unlogged: np.ndarray,
     labels: np.ndarray,
     sums: np.ndarray,
 ) -> None:
@@ -103,7 +103,7 @@ def _add_powers(
         total = sums[labels[row]]
         for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
             gene = np.uint32(indices[entry])
-            x, y = np.float64(logged[entry]), np.float64(linear[entry])
+            x, y = np.float64(logged[entry]), np.float64(unlogged[entry])
             total[gene, 0] += 1.0
             total[gene, 1] += x
             total[gene, 2] += x * x

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from .._sparse import as_csr, row_sums, scale_rows
+from .._sparse import as_csr, row_sums, scale_rows, with_values
 from .chunks import map_rows
 from .values import Reading, check_values
 
@@ -85,13 +85,19 @@ class Expression:
 
         def normalised(chunk: sparse.csr_matrix, factors: np.ndarray, *rest: np.ndarray) -> _Result:
             chunk = scale_rows(reading.to_linear(_columns(chunk, columns)), factors)
-            np.log1p(chunk.data, out=chunk.data)
+            # NumPy's log is vectorised where its log1p is not, and no value here is tiny.
+            np.log(np.add(chunk.data, 1, out=chunk.data), out=chunk.data)
             return function(chunk, *rest)
 
         return map_rows(self.matrix, self.rows, normalised, self.target_sum / totals, *per_cell)
 
     def load(self) -> sparse.csr_matrix:
         return as_csr(sparse.vstack(list(self.map(lambda chunk: chunk)), format="csr"))
+
+
+def linear(logged: sparse.csr_matrix) -> sparse.csr_matrix:
+    """Normalised values, from log-normalised ones."""
+    return with_values(logged, np.exp(logged.data) - 1)
 
 
 def _columns(chunk: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse, stats
 
 from .._sparse import group_sums, normalize_rows, with_values
-from .matrix import Expression
+from .matrix import Expression, linear
 
 
 @dataclass(frozen=True)
@@ -50,7 +50,7 @@ def linear_profiles(expression: Expression, labels: np.ndarray) -> np.ndarray:
     """Each group's share of each gene, on the linear scale."""
     count = int(labels.max()) + 1
     parts = expression.map(
-        lambda chunk, codes: group_sums(with_values(chunk, np.expm1(chunk.data)), codes, count),
+        lambda chunk, codes: group_sums(linear(chunk), codes, count),
         labels,
     )
     sums = sum(parts, np.zeros((count, expression.n_genes)))

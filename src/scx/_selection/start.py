@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .._expression.matrix import linear
 from .._graph.communities import find_communities
 from .._graph.neighbors import unit_rows
 from .._space import Space
@@ -17,7 +18,7 @@ from .tree import Tree
 
 MAX_CLUSTERS = 500
 # No split of a single population is this strong, so one that is needs no further test.
-_BEYOND_NOISE = 1.15
+_BEYOND_NOISE = 1.1
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class StartRecipe:
     leaf_resolution: float = 10
     exponents: Exponents = field(default_factory=Exponents)
     #: The strength that a split needs among 2,000 cells.
-    threshold: float = 0.455
+    threshold: float = 0.37
     #: More cells make the same split surer, so the bar falls with this power of their number.
     evidence_power: float = 0.15
 
@@ -52,7 +53,7 @@ def find_start(
     values, n_cells = space.values, len(space.reference)
     cells = CellEvidence(
         detected=with_values(values, np.ones_like(values.data)),
-        linear=with_values(values, np.expm1(values.data)),
+        linear=linear(values),
         directions=unit_rows(space.components[space.reference]),
         affinities=space.affinities,
     )

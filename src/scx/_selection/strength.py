@@ -1,6 +1,6 @@
 """How strongly two groups of cells are split, and greedy merging of the weakest pair.
 
-    strength = contrast * gap ** (3/4) * share ** (1/3)
+    strength = contrast * gap ** 0.75 * share ** 0.4
 
 The contrast is a geometric mean of three views of how the groups differ, over its average
 in the dataset. The gap grows as fewer edges cross. The share is the smaller group's.
@@ -27,13 +27,13 @@ _LEAST_TYPICAL = -1.0
 class Exponents(NamedTuple):
     #: Each side's best gene by share of cells expressing, and of the two the weaker.
     #: A side that is merely shallower has none.
-    detection: float = 0.4
+    detection: float = 0.35
     #: The largest fold change between the pooled cells, which depth does not bias.
     fold_change: float = 0.4
     #: Distance between the centres, in the components.
-    distance: float = 0.2
+    distance: float = 0.25
     gap: float = 0.75
-    share: float = 1 / 3
+    share: float = 0.4
     #: Added to the share, so that a rare type is not ruled out by its size alone.
     rare_share: float = 0.01
     #: Each group's profile is pulled towards the dataset's by this many cells.

@@ -24,27 +24,29 @@ def explain(
     >>> ax = scx.pl.explain(adata, "cell0", show=False)
     """
     table = get.explain(adata, cell, **settings)
-    ax = axes(ax, 6.5, 1.8 + 0.2 * len(table))
-    own, neighbors = table["own"].to_numpy(), table["neighbors"].to_numpy()
-    rest, rows = table["contribution"].to_numpy() - own - neighbors, np.arange(len(table))
-    ax.barh(rows, own, color="tab:blue", label="own genes")
-    ax.barh(
-        rows,
-        neighbors,
-        left=np.where(own * neighbors > 0, own, 0),
-        color="tab:orange",
-        label="neighbours",
+    genes = table[table["kind"] == "gene"]
+    ax = axes(ax, 6.5, 2 + 0.2 * len(genes))
+    own, neighbors, rows = (
+        genes["own"].to_numpy(),
+        genes["neighbors"].to_numpy(),
+        np.arange(len(genes)),
     )
-    ax.barh(rows, rest, color="tab:grey", label="model")
+    ax.barh(rows, own, color="tab:blue", label="its own")
+    if neighbors.any():
+        start = np.where(own * neighbors > 0, own, 0)
+        ax.barh(rows, neighbors, left=start, color="tab:orange", label="its neighbours'")
     ax.axvline(0, color="black", lw=0.8)
-    ax.axhline((table["kind"] == "gene").sum() - 0.5, color="grey", lw=0.5, ls=":")
-    label_ticks(ax.yaxis, table["part"])
-    ax.set_ylim(len(table) - 0.4, -0.6)
+    label_ticks(ax.yaxis, genes["part"])
+    ax.invert_yaxis()
     unit, cluster, against = (short(table[name].iloc[0]) for name in ("unit", "cluster", "against"))
-    ax.set_xlabel(f"{unit} for its cluster", **TEXT)
-    lead = table["contribution"].sum()
-    ax.set_title(
-        f"{short(cell)}: a lead of {lead:.3g} {unit}\nfor {cluster}\nover {against}", **TEXT
+    lead, all_own, all_neighbors = table[["contribution", "own", "neighbors"]].sum()
+    # The totals would dwarf single genes as bars.
+    ax.set_xlabel(
+        f"{unit} for its cluster\nin all {lead:+.3g}: own genes {all_own:+.3g}, "
+        f"neighbours {all_neighbors:+.3g}, {table['part'].iloc[-1]} "
+        f"{lead - all_own - all_neighbors:+.3g}",
+        **TEXT,
     )
-    ax.legend(fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    ax.set_title(f"{short(cell)} is in {cluster},\nnot in {against}", **TEXT)
+    ax.legend(fontsize="small", frameon=False, loc="lower right", title="values")
     return finish(ax, show)

@@ -12,6 +12,8 @@ from .._explanation.information import split_table
 from .._threads import thread_budget
 from ._canvas import TEXT, axes, cluster_colors, finish, short
 
+_DEEPEST_WITH_GENES = 7
+
 
 def tree(
     adata: AnnData,
@@ -30,7 +32,7 @@ def tree(
     n_clusters
         The level to draw down to. By default, the fitted one.
     n_genes
-        Genes to name on each branch.
+        Genes to name on each branch, or in a deep tree on each last branch.
 
     Examples
     --------
@@ -79,7 +81,12 @@ def tree(
 
     lay_out(2 * n_leaves - 2, 0, "")
     deepest = max(line[0] for line in lines)
+    if deepest > _DEEPEST_WITH_GENES:
+        # There is room for genes only on the last branches.
+        lines = [(*line[:3], "", line[4]) if line[4] else line for line in lines]
     step = 0.35 + 0.06 * max(len(short(line[3])) for line in lines)
+    if deepest > _DEEPEST_WITH_GENES:
+        step, deepest = 0.7, deepest + int(step / 0.7)
     ax = axes(ax, 3.2 + step * deepest, 0.8 + 0.42 * len(tips))
     small = {**TEXT, "fontsize": "x-small"}
     for depth, low, high, genes, bits in lines:
