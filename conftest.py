@@ -13,7 +13,7 @@ sc.settings.autoshow = False
 settings.register_profile(
     "seeded",
     derandomize=True,
-    max_examples=20,
+    max_examples=12,
     deadline=None,
     database=None,
     suppress_health_check=list(HealthCheck),

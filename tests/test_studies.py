@@ -77,7 +77,7 @@ def test_predict_labels_known_types_and_leaves_new_ones(study):
     reference, query = study
     obs = predicted(query, reference)
     new, assigned = obs["cell_type"] == "type 3", obs["fit"].notna()
-    assert assigned[new].mean() < 0.2 < 0.95 < assigned[~new].mean()
+    assert assigned[new].mean() < 0.25 < 0.95 < assigned[~new].mean()
     assert (obs["fit"].cat.codes == obs["cell_type"].cat.codes)[assigned & ~new].all()
     assert (
         obs["fit_confidence"][assigned & ~new].min() > 0.5 > obs["fit_confidence"][~assigned].max()

@@ -79,10 +79,12 @@ def test_fractional_values_are_unlogged(cells):
     assert state_of(with_matrix(cells, np.log2(fpkm.X + 1)))[0] == "log"
 
 
-def test_shallow_corrected_counts_are_not_taken_for_logs():
-    counts = scx.datasets.simulate(200, 2000, 2, depth=500)
+@pytest.mark.parametrize("depth", [60, 150, 300])
+def test_shallow_corrected_counts_are_not_taken_for_logs(depth):
+    counts = scx.datasets.simulate(200, 2000, 2, depth=depth)
     soup = np.maximum(counts.X.toarray() - 0.3 * np.random.default_rng(0).random(counts.shape), 0)
-    assert state_of(with_matrix(counts, soup)) == ("linear", True)
+    with pytest.raises(ValueError, match="could be logged or not"):
+        read(with_matrix(counts, soup))
 
 
 def test_a_doubtful_state_is_named_and_can_be_overruled(cells):

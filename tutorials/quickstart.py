@@ -2,6 +2,7 @@
 
 import argparse
 
+import anndata
 import scanpy as sc
 from matplotlib import pyplot as plt
 
@@ -12,7 +13,7 @@ parser.add_argument(
     "path", nargs="?", help="an .h5ad file; by default, 700 blood cells that scanpy ships"
 )
 path = parser.parse_args().path
-adata = sc.read_h5ad(path) if path else sc.datasets.pbmc68k_reduced()
+adata = anndata.read_h5ad(path) if path else sc.datasets.pbmc68k_reduced()
 
 scx.pp.ne_graph(adata)
 scx.tl.sccfib(adata)

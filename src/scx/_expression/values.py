@@ -94,11 +94,18 @@ def _refuse_doubtful(sample: sparse.csr_matrix, top: float, *, noted: bool) -> N
         if _spread_of_totals(twice) < 1e-3 or _distance_from_multiples(twice) < 0.01:
             raise UnusableValuesError("has been log-transformed twice")
     # Logs have a short upper tail, and unlogged values a long one.
-    if not noted and (top < 2 or top > 8 * np.median(sample.data)):
+    if not noted and (top < 2 or top > 8 * np.median(sample.data) or _skew(sample) > 0.6):
         raise UnusableValuesError(
             f"has small fractional values (up to about {top:.2g}) that could be logged or not "
             "(say which with values='log' or values='linear')"
         )
+
+
+def _skew(sample: sparse.csr_matrix) -> float:
+    """Across cells, for the most expressed genes."""
+    values = sample[:, np.argsort(np.bincount(sample.indices, sample.data))[-10:]].toarray()
+    deviations = values - values.mean(axis=0)
+    return float(np.median((deviations**3).mean(axis=0) / (deviations.std(axis=0) ** 3 + 1e-12)))
 
 
 def _unlog(chunk: sparse.csr_matrix, base: float) -> sparse.csr_matrix:
