@@ -20,7 +20,7 @@ from ._graph.weights import fuzzy_graph, shared_neighbor_graph, union_graph, wit
 from ._sparse import as_csr, normalize_rows, product
 
 _UNUSUAL_SHARE = 0.1
-_FLAT_SPECTRUM = 40
+_FLAT_SPECTRUM = 16
 
 
 @dataclass(frozen=True)
