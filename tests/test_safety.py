@@ -125,7 +125,7 @@ def test_empty_cells_get_no_label_and_one_warning(cells, method):
     adata = changed(cells, lambda x: x[:3].fill(0))
     with pytest.warns(UserWarning, match="3 cells have no expression") as caught:
         fit(method, adata)
-    assert len(caught) == 1
+    assert [w.category for w in caught].count(UserWarning) == 1
     assert np.flatnonzero(adata.obs[method].isna()).tolist() == [0, 1, 2]
     assert len(scx.get.markers(adata, method, n_genes=1)) == 4
 

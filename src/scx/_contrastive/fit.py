@@ -88,12 +88,12 @@ def fit_igclaps(
         logits = assign(embedding)
 
     labels = logits.argmax(axis=1)
+    weights = network.weights()
     if asked_for is not None:
-        _fill_empty_clusters(labels, logits)
+        _fill_empty_clusters(labels, logits, weights["cluster_head.bias"])
     order = order_by_size(labels, n_clusters)[: len(np.unique(labels))]
     rank = np.zeros(n_clusters, int)
     rank[order] = np.arange(len(order))
-    weights = network.weights()
     for name in ("cluster_head.weight", "cluster_head.bias"):
         weights[name] = weights[name][order]
     return IgclapsFit(rank[labels], embedding, context, inputs, first_layer, weights, history)
@@ -131,9 +131,10 @@ def _set_head_by_k_means(network: Network, embedding: np.ndarray, seed: int) -> 
     )
 
 
-def _fill_empty_clusters(labels: np.ndarray, logits: np.ndarray) -> None:
-    """Give each cluster that wins no cell the one that it comes nearest to winning."""
+def _fill_empty_clusters(labels: np.ndarray, logits: np.ndarray, bias: np.ndarray) -> None:
+    """Raise the bias of each cluster that wins no cell, until it wins its nearest."""
     for cluster in np.setdiff1d(np.arange(logits.shape[1]), labels):
         shortfall = logits.max(axis=1) - logits[:, cluster]
         shortfall[np.bincount(labels)[labels] == 1] = np.inf
         labels[shortfall.argmin()] = cluster
+        bias[cluster] += shortfall.min() + 1e-4
