@@ -79,6 +79,18 @@ def lone_types(folder):
             check(f"{method}: F1 of {kind}, in one batch of {name}", f1, 0.7)
 
 
+def no_shared_type(folder):
+    """The types dealt out between two batches, with no real batch effect."""
+    rows = {}
+    for name in ("pbmc3k", "baron_mouse"):
+        adata = load(folder, name)
+        adata.obs["dealt"] = adata.obs[TRUTH].cat.codes % 2
+        scx.tl.sccfib(adata, key_added="plain")
+        scx.tl.sccfib(adata, batch_key="dealt")
+        rows[name] = {"no batch_key": ari(adata, "plain"), "batch_key": ari(adata, "sccfib")}
+    show("Batches that share no type", pd.DataFrame(rows).T, 2)
+
+
 def subclusters(folder):
     adata = load(folder, "pbmc_facs")
     adata.obs["lineage"] = np.where(adata.obs[TRUTH].str.match("CD[48]"), "T", "other")
@@ -158,7 +170,7 @@ def stability(folder):
     show("Stability of clusters", pd.DataFrame(rows).T, 2)
 
 
-PARTS = {part.__name__: part for part in (batches, lone_types, subclusters, new_samples, stability)}
+PARTS = {part.__name__: part for part in (batches, lone_types, no_shared_type, subclusters, new_samples, stability)}
 
 if __name__ == "__main__":
     arguments = parse(__doc__, tuple(PARTS))
