@@ -170,7 +170,10 @@ def stability(folder):
     show("Stability of clusters", pd.DataFrame(rows).T, 2)
 
 
-PARTS = {part.__name__: part for part in (batches, lone_types, no_shared_type, subclusters, new_samples, stability)}
+PARTS = {
+    part.__name__: part
+    for part in (batches, lone_types, no_shared_type, subclusters, new_samples, stability)
+}
 
 if __name__ == "__main__":
     arguments = parse(__doc__, tuple(PARTS))

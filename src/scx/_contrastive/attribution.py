@@ -1,7 +1,7 @@
 """Integrated gradients of a cell's cluster score, taken at the output of the linear first layer.
 
-Each cell and its neighbours form one row of the batch, with edges rebuilt for whatever batch
-arrives. That is what makes Captum's stacking of the steps valid on a graph network.
+Each cell and its neighbours form one row of the batch, so there is no list of edges to
+fall out of step. That is what makes Captum's stacking of the steps valid on a graph network.
 """
 
 from __future__ import annotations
@@ -18,9 +18,9 @@ from .._progress import progress
 from .._threads import blocks, thread_map
 from .network import Network
 
-_FIRST_STEPS, _MOST_STEPS = 12, 768
+_FIRST_STEPS, _MOST_STEPS = 5, 640
 _TOLERANCE = 0.005
-_NODES_PER_BATCH = 16_384
+_NODES_PER_BATCH = 32_768
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,11 @@ def stars(graph: sparse.csr_matrix, cells: np.ndarray) -> np.ndarray:
 def score_stars(
     network: Network, inputs: Tensor, present: Tensor, weights: Tensor, members: Tensor
 ) -> Tensor:
-    cell, place = present[:, 1:].nonzero(as_tuple=True)
-    edges = torch.stack([cell * inputs.shape[1] + place + 1, cell])
-    logits = network.cluster_head(network(inputs[:, 0], inputs.flatten(0, 1), edges))
+    views = [
+        encoder.of_stars(view, present)
+        for encoder, view in zip(network.encoders, inputs.unbind(dim=2), strict=True)
+    ]
+    logits = network.cluster_head(torch.stack(views).mean(dim=0))
     grouped = logits[:, None].masked_fill(~members, -torch.inf).logsumexp(dim=2)
     return (grouped * weights).sum(dim=1)
 
@@ -77,7 +79,9 @@ def path_gradients(
     def score(batch: Tensor, present: Tensor, weights: Tensor) -> Tensor:
         return score_stars(network, batch, present, weights, members)
 
-    method = IntegratedGradients(score, multiply_by_inputs=False)
+    is_neighbor = (nodes >= 0) & (np.arange(nodes.shape[1]) > 0)
+    # Rows are independent, so their sum has the same gradients. Captum is slow on many outputs.
+    method = IntegratedGradients(lambda *batch: score(*batch).sum()[None], multiply_by_inputs=False)
 
     def integrate(rows: slice) -> list[np.ndarray]:
         end, start, present, weights = (
@@ -85,7 +89,7 @@ def path_gradients(
             for array in (
                 inputs[nodes[rows]],
                 baselines[nodes[rows]],
-                nodes[rows] >= 0,
+                is_neighbor[rows],
                 contrast.weights[rows],
             )
         )

@@ -31,7 +31,24 @@ class GraphTransformer(nn.Module):
 
     def forward(self, cells: Tensor, neighbors: Tensor, edges: Tensor) -> Tensor:
         """``edges`` holds rows of ``neighbors`` above the rows of ``cells`` that attend to them."""
-        attended = self.attention((neighbors, cells), edges)
+        return self._after_attention(cells, self.attention((neighbors, cells), edges))
+
+    def of_stars(self, stars: Tensor, present: Tensor) -> Tensor:
+        """The same in evaluation mode, for rows that hold a cell and then its ``present`` nodes.
+
+        Folding the key and value maps into the query and the sum spares a product per edge.
+        """
+        layer, cells = self.attention, stars[:, 0]
+        shape = (layer.heads, layer.out_channels)
+        keys, values = (lin.weight.unflatten(0, shape) for lin in (layer.lin_key, layer.lin_value))
+        queries = layer.lin_query(cells).unflatten(1, shape) / layer.out_channels**0.5
+        scores = torch.einsum("bhc,hcd->bhd", queries, keys) @ stars.mT
+        shares = (scores - 1e9 * ~present[:, None]).softmax(dim=2)
+        mixed = torch.einsum("bhd,hcd->bhc", shares @ stars, values).flatten(1)
+        attended = (mixed + layer.lin_value.bias) * present.any(dim=1, keepdim=True)
+        return self._after_attention(cells, attended + layer.lin_skip(cells))
+
+    def _after_attention(self, cells: Tensor, attended: Tensor) -> Tensor:
         hidden = self.first_norm(cells + self.output(elu(attended)))
         return self.second_norm(hidden + self.feed_forward(hidden))
 
