@@ -18,7 +18,7 @@ from .._progress import progress
 from .._threads import blocks, thread_map
 from .network import Network
 
-_FIRST_STEPS, _MOST_STEPS = 5, 640
+_FIRST_STEPS, _MOST_STEPS = 8, 1024
 _TOLERANCE = 0.005
 _NODES_PER_BATCH = 32_768
 
@@ -56,11 +56,7 @@ def stars(graph: sparse.csr_matrix, cells: np.ndarray) -> np.ndarray:
 def score_stars(
     network: Network, inputs: Tensor, present: Tensor, weights: Tensor, members: Tensor
 ) -> Tensor:
-    views = [
-        encoder.of_stars(view, present)
-        for encoder, view in zip(network.encoders, inputs.unbind(dim=2), strict=True)
-    ]
-    logits = network.cluster_head(torch.stack(views).mean(dim=0))
+    logits = network.cluster_head(network.of_stars(inputs, present))
     grouped = logits[:, None].masked_fill(~members, -torch.inf).logsumexp(dim=2)
     return (grouped * weights).sum(dim=1)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+from typing import cast
+
 import numpy as np
 import torch
 from scipy import sparse
@@ -80,6 +83,12 @@ class Network(nn.Module):
             for view, encoder in enumerate(self.encoders)
         ]
         return torch.stack(views).mean(dim=0)
+
+    def of_stars(self, stars: Tensor, present: Tensor) -> Tensor:
+        """The same, for rows that hold a cell and then its ``present`` nodes."""
+        encoders = cast("Iterable[GraphTransformer]", self.encoders)
+        pairs = zip(encoders, stars.unbind(dim=2), strict=True)
+        return torch.stack([encoder.of_stars(view, present) for encoder, view in pairs]).mean(dim=0)
 
     def embed(
         self, cells: np.ndarray, neighbors: np.ndarray, graph: sparse.csr_matrix
