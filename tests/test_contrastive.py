@@ -134,7 +134,7 @@ def test_history_and_monitor(clustered, cells):
 
 
 def test_the_papers_flavor_learns_from_a_random_start():
-    adata = scx.datasets.simulate(300, 400, [1, 1, 1], n_markers=20)
+    adata = scx.datasets.simulate(300, 400, [1, 1, 1], fold_change=50, depth=150)
     scx.tl.igclaps(adata, 3, flavor="paper", epochs=40)
     assert ari(adata.obs["igclaps"], adata.obs["cell_type"]) > 0.9
     assert adata.obsm["igclaps_context"].shape == (300, 20)

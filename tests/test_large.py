@@ -101,7 +101,7 @@ def test_dask_on_separate_processes_survives_a_lost_worker(atlas, tmp_path):
         "n_workers": 2,
         "threads_per_worker": 1,
         "host": "127.0.0.1",
-        "dashboard_address": None,
+        "dashboard_address": "127.0.0.1:0",
     }
     with LocalCluster(**options) as cluster, Client(cluster) as client:
         client.register_plugin(EndOnce())
