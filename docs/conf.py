@@ -1,7 +1,7 @@
-from importlib.metadata import version
+from importlib import metadata
 
 project = "scx"
-release = version("scanpy-scx")
+release = metadata.version("scanpy-scx")
 extensions = ["myst_nb", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 exclude_patterns = ["_build", "jupyter_execute"]
 html_theme = "furo"
