@@ -1,5 +1,6 @@
 """The user's data is never changed; awkward data works; bad input and stale state are named."""
 
+import gc
 import os
 import signal
 import threading
@@ -104,7 +105,10 @@ def test_mask_obs_fits_the_chosen_cells(cells, method):
         lambda adata: scx.tl.igclaps(adata, epochs=10**6),
     ],
 )
-def test_ctrl_c_stops_the_work_and_changes_nothing(fitted, call):
+def test_ctrl_c_stops_the_work_and_changes_nothing(fitted, call, request):
+    # Python drops an interrupt that lands in a collector's callback, and Hypothesis installs one.
+    gc.disable()
+    request.addfinalizer(gc.enable)
     threads = threading.active_count()
     with refused(fitted, None, KeyboardInterrupt):
         threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()
