@@ -1,5 +1,3 @@
-"""Simulated cells with known labels."""
-
 from __future__ import annotations
 
 from collections.abc import Sequence
@@ -9,17 +7,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from ._anndata import arguments
-from ._anndata.inputs import read_labels
-from ._anndata.source import read_source
-from ._expression.summaries import linear_profiles
-from ._progress import progress
-from ._sparse import as_csr
-from ._threads import blocks, thread_budget, thread_map
+from .._anndata import arguments
+from .._progress import progress
+from .._threads import blocks, thread_budget, thread_map
+from ._counts import draw_counts
+from ._profiles import observed_population, planted_population
 
-__all__ = ["simulate"]
-
-_CELLS_PER_TASK = 512
+_VALUES_PER_TASK = 1_000_000
 
 
 def simulate(
@@ -59,7 +53,7 @@ def simulate(
     n_batches, batch_effect
         Each batch scales each gene by a factor whose logarithm has this standard deviation.
     like, groupby
-        Take the genes, the types' profiles and their shares from these labelled cells instead.
+        Draw around these labelled cells instead, with their genes and their types' shares.
     rng, n_jobs
         See :doc:`/options`.
 
@@ -83,35 +77,29 @@ def simulate(
         arguments.number(name, size, "(0, inf)")
     generator = np.random.default_rng(arguments.resolve_seed(rng))
     with thread_budget(n_jobs):
-        if like is None:
-            shares = _shares(n_types)
-            types = [f"type {index}" for index in range(len(shares))]
-            profiles, var = _planted_profiles(types, n_genes, n_markers, fold_change, generator)
-        else:
-            types, shares, profiles, var = _observed_profiles(like, groupby)
-
-        bounds = np.rint(np.cumsum(shares) / shares.sum() * n_cells)
-        time = generator.permutation(np.searchsorted(bounds, np.arange(n_cells), "right")).astype(
-            float
+        population = (
+            planted_population(n_types, n_genes, n_markers, fold_change, generator)
+            if like is None
+            else observed_population(like, groupby)
         )
+        types, shares, var = population.types, population.shares, population.var
+        bounds = np.rint(np.cumsum(shares) / shares.sum() * n_cells)
+        time = generator.permutation(np.searchsorted(bounds, np.arange(n_cells), "right"))
         if trajectory:
             time = generator.uniform(0, len(types) - 1, n_cells)
         batch = generator.permutation(n_cells) % n_batches
         effects = generator.lognormal(0, batch_effect * (n_batches > 1), (n_batches, len(var)))
         totals = depth * generator.lognormal(0, depth_spread, (n_cells, 1))
-        shape = 1 / (dispersion * generator.lognormal(0, 0.5, len(var)))
+        shapes = 1 / (dispersion * generator.lognormal(0, 0.5, len(var)))
+        effects, totals, shapes = (a.astype(np.float32) for a in (effects, totals, shapes))
 
         def draw(task: tuple[slice, np.random.Generator]) -> sparse.csr_matrix:
             cells, own = task
-            along = time[cells, None] % 1
-            before, after = (
-                profiles[step(time[cells]).astype(int)] for step in (np.floor, np.ceil)
-            )
-            means = ((1 - along) * before + along * after) * effects[batch[cells]]
+            means = population.means(time[cells], own) * effects[batch[cells]]
             means *= totals[cells] / means.sum(axis=1, keepdims=True)
-            return as_csr(own.negative_binomial(shape, shape / (shape + means)))
+            return draw_counts(means, shapes, own)
 
-        parts = blocks(n_cells, _CELLS_PER_TASK)
+        parts = blocks(n_cells, max(1, _VALUES_PER_TASK // len(var)))
         chunks = thread_map(draw, zip(parts, generator.spawn(len(parts)), strict=True))
         counts = sparse.vstack(list(progress(chunks, "simulating", len(parts))), format="csr")
 
@@ -123,38 +111,3 @@ def simulate(
     if trajectory:
         obs["time"] = time
     return AnnData(counts, obs=obs, var=var)
-
-
-def _shares(n_types: int | Sequence[float]) -> np.ndarray:
-    if isinstance(n_types, int | np.integer):
-        arguments.whole_number("n_types", n_types, 1)
-        return 1 / np.arange(1, n_types + 1)
-    for share in n_types:
-        arguments.number("a share in n_types", share, "(0, inf)")
-    return np.array(n_types, float)
-
-
-def _planted_profiles(
-    types: list[str], n_genes: int, n_markers: int, fold_change: float, rng: np.random.Generator
-) -> tuple[np.ndarray, pd.DataFrame]:
-    arguments.whole_number("n_markers", n_markers, 0, n_genes // len(types), ", to fit in n_genes")
-    base = rng.lognormal(0, 1.5, n_genes)
-    owner = np.full(n_genes, -1)
-    owner[: n_markers * len(types)] = np.repeat(np.arange(len(types)), n_markers)
-    owner = rng.permutation(owner)
-    # Markers start at a middling level, so that none is too faint to see.
-    base[owner >= 0] = rng.lognormal(0.5, 0.5, (owner >= 0).sum())
-    profiles = base * np.where(owner == np.arange(len(types))[:, None], fold_change, 1)
-    var = pd.DataFrame(index=[f"gene{index}" for index in range(n_genes)])
-    var["marker_of"] = pd.Categorical.from_codes(owner, types)
-    return profiles, var
-
-
-def _observed_profiles(
-    like: AnnData, groupby: str
-) -> tuple[list[str], np.ndarray, np.ndarray, pd.DataFrame]:
-    labels = read_labels(like, groupby)
-    source = read_source(like, np.flatnonzero(labels.codes >= 0))
-    labels = labels[source.expression.rows].remove_unused_categories()
-    profiles = linear_profiles(source.expression, labels.codes)
-    return list(labels.categories), np.bincount(labels.codes), profiles, source.var[[]].copy()
