@@ -12,9 +12,11 @@ from scipy import sparse
 
 import scx
 from scx._contrastive.losses import cluster_loss, contrastive_loss
-from scx._contrastive.masking import MaskedComponents, MaskedGenes
-from scx._contrastive.recipe import Architecture
+from scx._contrastive.masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
+from scx._contrastive.network import Network
+from scx._contrastive.recipe import RECIPES, Architecture
 from scx._contrastive.sampling import Sampler, adaptive_positives, smooth
+from scx._contrastive.training import Trainer
 from scx._expression.components import fit_projection
 from scx._sparse import as_csr
 
@@ -99,8 +101,8 @@ def test_sampler_follows_the_graph():
         assert set(drawn) == (set(np.flatnonzero(graph[cell])) or {cell})
 
 
-@pytest.mark.parametrize("learned", [True, False])
-def test_masking_is_dropout_before_the_exported_layer(learned):
+@pytest.mark.parametrize("kind", [MaskedGenes, MaskedSparseGenes, MaskedComponents])
+def test_masking_is_dropout_before_the_exported_layer(kind):
     rng = np.random.default_rng(0)
     values, context = (
         as_csr(sparse.random(40, 30, 0.4, rng=rng)),
@@ -108,8 +110,8 @@ def test_masking_is_dropout_before_the_exported_layer(learned):
     )
 
     def layer(rate):
-        if learned:
-            return MaskedGenes(values, context, Architecture(n_encoders=2), rate)
+        if kind is not MaskedComponents:
+            return kind(values, context, Architecture(n_encoders=2), rate)
         projection = fit_projection(values, np.ones(30), 4)
         return MaskedComponents(values, context, projection, Architecture(n_encoders=2), rate, rng)
 
@@ -165,6 +167,28 @@ def test_progress_is_shown(cells, capsys, monkeypatch):
     monkeypatch.setattr("scx._progress._QUIET_SECONDS", 0)
     scx.tl.igclaps(cells, epochs=2)
     assert "IGCLAPS" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("flavor", RECIPES)
+def test_a_training_step_never_reads_from_the_device(flavor):
+    """Tensors on the meta device hold no values, so whatever would wait for a GPU fails here."""
+    rng, recipe, device = np.random.default_rng(0), RECIPES[flavor], torch.device("meta")
+    values, context, shape = (
+        as_csr(rng.random((40, 30))),
+        np.ones((40, 4), "f4"),
+        recipe.architecture,
+    )
+    if recipe.train_gene_weights:
+        layer, start = MaskedGenes(values, context, shape, 0.5), None
+    else:
+        projection = fit_projection(values, np.ones(30), 4)
+        layer = MaskedComponents(values, context, projection, shape, 0.5, rng)
+        start = torch.zeros(40, dtype=torch.int64, device=device)
+    sampler, network = Sampler(as_csr(edges(rng, 40)), context, device), Network(shape, 3)
+    trainer = Trainer(recipe, layer.to(device), network.to(device), sampler, start, None)
+    for cells in trainer._batches(2, 20):
+        trainer._loss(cells)[0].backward()
+    assert all(weights.grad.is_meta for weights in layer.parameters())
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -3,6 +3,7 @@ import tracemalloc
 import numpy as np
 import pytest
 import scanpy as sc
+from anndata import AnnData
 from helpers import contents, real
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 import scx
 from scx._graph import dense_enhancement, neighbors
 from scx._graph.enhancement import enhanced_neighbors, enhanced_weights
+from scx._graph.neighbors import NeighborIndex
 from scx._graph.weights import fuzzy_graph
 
 
@@ -59,7 +61,7 @@ def test_sparse_diffusion_agrees_with_the_dense_oracle(data):
     scx.pp.ne_graph(adata, enhance=False)
     points = adata.obsm["X_ne"]
     similarities = cosines(points)
-    ours = enhanced_weights(points)
+    ours = enhanced_weights(NeighborIndex.build(points), 15)[0]
     assert (
         shared(strongest(ours.toarray()), strongest(dense_enhancement.enhance(similarities))) >= 0.9
     )
@@ -69,7 +71,7 @@ def test_memory_is_linear_in_the_cells():
     peaks = []
     for n_cells in (300, 2000, 8000):
         tracemalloc.start()
-        enhanced_neighbors(blobs(n_cells), 15)
+        enhanced_neighbors(NeighborIndex.build(blobs(n_cells)), 15)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[2] < 5 * peaks[1]
@@ -88,8 +90,32 @@ def test_exact_neighbors_are_the_most_similar(n_cells, k):
 
 def test_approximate_neighbors_recall_the_exact_ones():
     points = blobs(30_000)
-    exact = neighbors.query_neighbors(points[:500], points, 16).indices[:, 1:]
+    exact = NeighborIndex.build(points, exact_up_to=np.inf).search(points[:500], 16).indices[:, 1:]
     assert shared(neighbors.find_neighbors(points, 15).indices[:500], exact) >= 0.9
+
+
+@given(st.integers(600, 1200), st.integers(1, 400), st.booleans())
+def test_lists_give_every_query_its_own_k_neighbors(n_cells, k, repeated):
+    points = blobs(n_cells)
+    points[: n_cells // 2 * repeated] = points[0]
+    index = NeighborIndex.build(points, most_probes=1, exact_up_to=0)
+    found = index.among_own(k)[0]
+    assert all(len({cell, *row}) == k + 1 for cell, row in enumerate(found.indices))
+    np.testing.assert_allclose(
+        np.take_along_axis(cosines(points), found.indices, 1), found.similarities, atol=1e-5
+    )
+    np.testing.assert_allclose(
+        index.search(points[-5:], k).similarities,
+        index.search(points, k).similarities[-5:],
+        atol=1e-5,
+    )
+
+
+def test_a_given_embedding_needs_no_expression(cells):
+    scx.pp.ne_graph(cells)
+    bare = AnnData(obs=cells.obs, obsm={"X_given": cells.obsm["X_ne"]})
+    scx.pp.ne_graph(bare, use_rep="X_given")
+    assert scx.metrics.edge_purity(bare, "cell_type") > 0.95
 
 
 def test_weights_are_umaps():

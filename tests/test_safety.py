@@ -102,13 +102,16 @@ def test_mask_obs_fits_the_chosen_cells(cells, method):
     "call",
     [
         lambda adata: scx.tl.sccfib(adata, 50, flavor="paper", n_init=5000, n_jobs=2),
-        lambda adata: scx.tl.igclaps(adata, epochs=10**6),
+        lambda adata: scx.tl.igclaps(adata, epochs=10**4),
     ],
 )
 def test_ctrl_c_stops_the_work_and_changes_nothing(fitted, call, request):
     # Python drops an interrupt that lands in a collector's callback, and Hypothesis installs one.
     gc.disable()
     request.addfinalizer(gc.enable)
+    # A shell starts its background jobs with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     threads = threading.active_count()
     with refused(fitted, None, KeyboardInterrupt):
         threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()

@@ -6,11 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from ._graph.neighbors import Neighbors, query_neighbors
-from ._space import Space
+from ._graph.neighbors import NeighborIndex, Neighbors
+from ._space.space import Space
 
 PLACING_NEIGHBORS = 15
 _CALIBRATING_CELLS = 4000
+
+
+def index_reference(components: np.ndarray) -> NeighborIndex:
+    """A million cells may each be looked up, so all but small references are cut into lists."""
+    return NeighborIndex.build(components, most_probes=12, exact_up_to=8000)
 
 
 def describe_reference(space: Space) -> dict[str, np.ndarray | None]:
@@ -29,7 +34,11 @@ def uncorrected(reference: dict[str, Any]) -> np.ndarray:
 
 
 def are_strange(
-    neighbors: Neighbors, detected: np.ndarray, reference: dict[str, Any], rate: float
+    neighbors: Neighbors,
+    detected: np.ndarray,
+    reference: dict[str, Any],
+    index: NeighborIndex,
+    rate: float,
 ) -> np.ndarray:
     """Which cells are further out than all but ``rate`` of the reference's, at their depth."""
     if rate == 0:
@@ -37,7 +46,7 @@ def are_strange(
     anchors = uncorrected(reference)
     sample = slice(None, None, -(-len(anchors) // _CALIBRATING_CELLS))
     k = min(neighbors.indices.shape[1], len(anchors) - 1)
-    among_own = query_neighbors(anchors[sample], anchors, k + 1).similarities[:, 1:].mean(axis=1)
+    among_own = index.search(anchors[sample], k + 1).similarities[:, 1:].mean(axis=1)
     depth = np.log1p(reference["detected"][sample])
     centred = depth - depth.mean()
     slope = centred @ among_own / (centred @ centred + 1e-6)

@@ -41,11 +41,25 @@ def normalize_rows(matrix: sparse.csr_matrix, total: float = 1.0) -> sparse.csr_
     return scale_rows(matrix, total / np.where(sums > 0, sums, 1))
 
 
+def select_columns(matrix: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
+    """``matrix[:, columns]``, for columns without repeats."""
+    if np.array_equal(columns, np.arange(matrix.shape[1])):
+        return matrix
+    places = np.full(matrix.shape[1], -1, np.int32)
+    places[columns] = np.arange(len(columns))
+    arrays = _renumber(matrix.indptr, matrix.indices, matrix.data, places)
+    return sparse.csr_matrix(arrays, shape=(matrix.shape[0], len(columns)))
+
+
 def group_sums(matrix: sparse.csr_matrix, labels: np.ndarray, n_groups: int) -> np.ndarray:
     """Groups by columns, in float64."""
     sums = np.zeros((n_groups, matrix.shape[1]))
-    _add_rows(matrix.indptr, matrix.indices, matrix.data, labels.astype(np.int64), sums)
+    add_by_group(matrix, labels, sums)
     return sums
+
+
+def add_by_group(matrix: sparse.csr_matrix, labels: np.ndarray, sums: np.ndarray) -> None:
+    _add_rows(matrix.indptr, matrix.indices, matrix.data, labels.astype(np.int64), sums)
 
 
 def one_hot(labels: np.ndarray, n_groups: int | None = None) -> sparse.csr_matrix:
@@ -67,15 +81,31 @@ def product(matrix: sparse.csr_matrix, dense: np.ndarray) -> np.ndarray:
     return out
 
 
-@njit(cache=True, nogil=True)
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
 def _row_sums(indptr: np.ndarray, data: np.ndarray) -> np.ndarray:
     sums = np.zeros(len(indptr) - 1)
     for row in range(len(sums)):
         total = 0.0
-        for value in data[indptr[row] : indptr[row + 1]]:
-            total += value
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            total += data[entry]
         sums[row] = total
     return sums
+
+
+@njit(cache=True, nogil=True)
+def _renumber(
+    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, places: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    values, columns, ends = np.empty_like(data), np.empty_like(indices), np.zeros_like(indptr)
+    count = np.uint64(0)
+    for row in range(len(indptr) - 1):
+        # Every entry is written and only the kept ones are counted: a branch would be a coin toss.
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            place = places[np.uint32(indices[entry])]
+            values[count], columns[count] = data[entry], place
+            count += np.uint64(place >= 0)
+        ends[row + 1] = count
+    return values[:count], columns[:count], ends
 
 
 @njit(cache=True, nogil=True)

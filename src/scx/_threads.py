@@ -7,8 +7,9 @@ inside them, so results do not depend on it either.
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from numbers import Integral
@@ -63,7 +64,14 @@ def thread_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> 
         return
     pool = ThreadPoolExecutor(thread_count())
     try:
-        yield from pool.map(function, items)
+        # Results wait in memory for their turn, so the tasks may run only a little ahead.
+        pending: deque[Future[_Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(function, item))
+            if len(pending) > 4 * thread_count():
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 

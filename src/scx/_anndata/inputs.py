@@ -14,7 +14,8 @@ from scipy import sparse
 
 from .._expression.matrix import Expression
 from .._expression.values import Values
-from .._space import Graph, Inputs
+from .._graph.weights import Graph
+from .._space.layout import Inputs
 from .._sparse import as_csr
 from .arguments import Mask, listed, require, resolve_mask
 from .source import Source, read_source
@@ -58,7 +59,7 @@ def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
     )
     rows = np.flatnonzero(chosen)
     batches = _batches(adata, request.batch_columns, chosen)
-    embedding = _embedding(adata, request.use_rep, chosen)
+    embedding = None if request.use_rep is None else _embedding(adata, request.use_rep, chosen)
     graph_record = request.neighbors_key and read_graph_record(adata, request.neighbors_key)
     source = read_source(
         adata,
@@ -83,6 +84,19 @@ def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
         None if embedding is None else embedding[rows],
         read_graph(adata, graph_record, rows) if graph_record else None,
     )
+
+
+def read_embedding(
+    adata: AnnData, request: Request
+) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+    """The chosen rows, with their embedding and batches, for a call that needs no expression."""
+    assert request.use_rep is not None
+    chosen = resolve_mask("mask_obs", request.mask_obs, adata.obs)
+    if chosen.sum() < MIN_CELLS:
+        raise ValueError(f"There are {chosen.sum()} cells, and {MIN_CELLS} are needed.")
+    embedding = _embedding(adata, request.use_rep, chosen)[chosen]
+    batches = _batches(adata, request.batch_columns, chosen)
+    return np.flatnonzero(chosen), embedding, None if batches is None else batches[chosen]
 
 
 def read_graph(adata: AnnData, record: dict[str, Any], rows: np.ndarray) -> Graph:
@@ -144,8 +158,8 @@ def _batches(adata: AnnData, columns: list[str], chosen: np.ndarray) -> np.ndarr
         if (missing := (codes < 0) & chosen).any():
             raise ValueError(
                 f"batch_key={column!r} is missing for {missing.sum():,} cells "
-                f"({listed(adata.obs_names[missing], 3)}). Fill it in, or leave them "
-                "out with mask_obs."
+                f"({listed(adata.obs_names[missing], 3)}). Fill it in, or leave them out with "
+                "mask_obs."
             )
         n_batches = len(np.unique(codes[chosen]))
         if n_batches > chosen.sum() / 2:
@@ -156,9 +170,7 @@ def _batches(adata: AnnData, columns: list[str], chosen: np.ndarray) -> np.ndarr
     return np.column_stack(varying) if varying else None
 
 
-def _embedding(adata: AnnData, use_rep: str | None, chosen: np.ndarray) -> np.ndarray | None:
-    if use_rep is None:
-        return None
+def _embedding(adata: AnnData, use_rep: str, chosen: np.ndarray) -> np.ndarray:
     require("use_rep", use_rep, adata.obsm, "adata.obsm")
     stored = adata.obsm[use_rep]
     embedding = np.asarray(stored.toarray() if sparse.issparse(stored) else stored, np.float32)

@@ -74,11 +74,13 @@ def read_source(
     mask_var: Mask = None,
     earlier: dict[str, Any] | None = None,
     genes: pd.Index | None = None,
+    only: np.ndarray | None = None,
 ) -> Source:
     """Read the first usable matrix.
 
     ``earlier`` is a fit's :meth:`Source.record`, whose choice is tried first. ``genes`` are names
-    that the matrix must hold; they replace the usual choice of features.
+    that the matrix must hold; they replace the usual choice of features. With ``only``, the
+    values are judged by ``rows`` but just these rows are read.
     """
     one_of("values", values, ("auto", "counts", "linear", "log"))
     rows = np.arange(adata.n_obs) if rows is None else rows
@@ -87,7 +89,7 @@ def read_source(
     faults: list[str] = []
     for slot in _slots_to_try(adata, layer, use_raw, values, earlier):
         try:
-            source = _read_slot(adata, slot, rows, values, mask_var, earlier, genes)
+            source = _read_slot(adata, slot, rows, values, mask_var, earlier, genes, only)
         except UnusableValuesError as fault:
             faults.append(f"{slot} {fault}")
             continue
@@ -137,6 +139,7 @@ def _read_slot(
     mask_var: Mask,
     earlier: dict[str, Any] | None,
     genes: pd.Index | None,
+    only: np.ndarray | None,
 ) -> Source:
     matrix, var = _by_rows(slot.matrix(adata)), slot.var(adata)
     asked = _asked_for(adata, var, mask_var)
@@ -168,7 +171,7 @@ def _read_slot(
     ):
         # The totals were equalised with the other features in them.
         reading = replace(reading, scale_cells=True)
-    expression = Expression.measure(matrix, reading, rows, columns)
+    expression = Expression.measure(matrix, reading, rows if only is None else only, columns)
     return Source(slot, expression, var.iloc[columns], asked[columns], values, appearance)
 
 

@@ -14,7 +14,7 @@ from .._expression.components import Projection
 from .._expression.matrix import Expression
 from .._expression.values import Values
 from .._selection.tree import Tree
-from .._space import Space
+from .._space.space import Space
 from .arguments import listed
 from .inputs import read_labels
 from .source import Source, read_source
@@ -172,19 +172,22 @@ class StoredFit:
         of_leaf[leaves[named]] = labels.codes[named]
         if (of_leaf[leaves[named]] != labels.codes[named]).any():
             raise ValueError(
-                f"obs[{column!r}] cuts across the clusters of uns[{self.key!r}], so "
-                "that model cannot "
-                "account for it. Use a column that renames, merges or recuts them "
-                "(make it again after "
-                "a new fit), or scx.tl.gene_information, which takes any labels."
+                f"obs[{column!r}] cuts across the clusters of uns[{self.key!r}], so that model "
+                "cannot account for it. Use a column that renames, merges or recuts them (make it "
+                "again after a new fit), or scx.tl.gene_information, which takes any labels."
             )
         return Grouping(column, list(labels.categories), of_leaf, labels.codes.astype(int))
 
     def read(
-        self, layer: str | None = None, use_raw: bool | None = None, values: Values = "auto"
+        self,
+        layer: str | None = None,
+        use_raw: bool | None = None,
+        values: Values = "auto",
+        only: np.ndarray | None = None,
     ) -> tuple[Source, Expression]:
-        """The fitted cells as the fit saw them: over all genes, and over the chosen."""
+        """The fitted cells, or ``only`` some, as the fit saw them: in all genes, and the chosen."""
         rows = np.flatnonzero(self.leaves >= 0)
+        wanted = rows if only is None else np.intersect1d(rows, only)
         source = read_source(
             self.adata,
             rows,
@@ -193,12 +196,13 @@ class StoredFit:
             values=values,
             earlier=self.model["source"],
             genes=pd.Index(self.model["genes"]),
+            only=wanted,
         )
         expression = replace(source.expression, target_sum=self.model["target_sum"])
         if self.model["source"]["scale_cells"]:
             expression = replace(expression, reading=replace(expression.reading, scale_cells=True))
         elif not expression.reading.scale_cells:
             expression = replace(expression, typical_total=self.model["typical_total"])
-        if expression.n_cells < len(rows):
+        if expression.n_cells < len(wanted):
             raise ValueError(f"Some clustered cells are now empty. Run scx.tl.{self.method} again.")
         return replace(source, expression=expression), expression.of_genes(self.model["chosen"])

@@ -10,7 +10,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._expression.summaries import GroupSummary, rank_genes
-from .._space import Graph
+from .._graph.weights import Graph
 from .inputs import Request, read_labels
 from .source import Source
 
@@ -94,10 +94,12 @@ def ranking(
     genes: pd.Index,
     scores: np.ndarray,
     summary: GroupSummary,
+    *,
+    raised_first: bool = False,
 ) -> dict[str, Any]:
     """The layout of ``rank_genes_groups``, from groups-by-genes scores. There is no test."""
     fold_changes = summary.fold_changes(against)
-    order = rank_genes(scores, fold_changes if method == "integrated_gradients" else None)
+    order = rank_genes(scores, fold_changes if raised_first else None)
     shown = [index for index in range(len(groups)) if index != against]
 
     def records(values: np.ndarray, dtype: str) -> np.ndarray:

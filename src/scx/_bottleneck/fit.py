@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._graph.neighbors import query_neighbors
 from .._graph.weights import with_self_loops
-from .._placement import PLACING_NEIGHBORS
+from .._placement import PLACING_NEIGHBORS, index_reference
 from .._selection.levels import order_by_size
-from .._space import Space
-from .partition import Totals, best_run, join_views
+from .._space.space import Space
+from .partition import Run, Totals, best_run, join_views
 from .recipe import SccfibRecipe
 
 _SMALLEST_CLUSTER = 3
@@ -47,6 +46,10 @@ def fit_sccfib(
         not exact_count
         and (drained := run.totals.sizes < min(_SMALLEST_CLUSTER, run.totals.sizes.max())).any()
     ):
+        if (~drained).sum() == 1:
+            # The caller asked for a split, or structure was found, so the start's must stand.
+            run = Run(start, Totals.of(joint, start, len(drained)))
+            break
         kept = Totals(run.totals.sizes[~drained], run.totals.sums[~drained])
         start, homeless = (np.cumsum(~drained) - 1)[run.labels], drained[run.labels]
         start[homeless] = kept.gains(joint[homeless], beta).argmax(axis=1)
@@ -56,10 +59,10 @@ def fit_sccfib(
     labels[space.reference] = run.labels
     others = np.flatnonzero(labels < 0)
     if len(others):
-        totals, anchors = run.totals, space.components[space.reference]
+        totals, index = run.totals, index_reference(space.components[space.reference])
 
         def place(values: sparse.csr_matrix, components: np.ndarray) -> np.ndarray:
-            edges = query_neighbors(components, anchors, PLACING_NEIGHBORS).edges(len(anchors))
+            edges = index.search(components, PLACING_NEIGHBORS).edges(len(index.points))
             return merge_new_cells(values, edges, totals, alpha, beta)
 
         labels[others] = np.concatenate(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._selection.start import StartRecipe
-from .._space import PAPER_GRAPH, SpaceRecipe, default_neighbors
+from .._space.recipe import PAPER_GRAPH, SpaceRecipe, default_neighbors
 
 
 @dataclass(frozen=True)

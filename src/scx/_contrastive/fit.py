@@ -12,10 +12,10 @@ from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from .._selection.levels import order_by_size
-from .._space import Space
+from .._space.space import Space
 from .._sparse import row_sums
 from .first_layer import FirstLayer
-from .masking import MaskedComponents, MaskedGenes
+from .masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
 from .network import Network
 from .recipe import IgclapsRecipe
 from .runtime import torch_session
@@ -53,7 +53,8 @@ def fit_igclaps(
         shape, values, own_context = recipe.architecture, space.values, context[reference]
         masked: MaskedGenes | MaskedComponents
         if recipe.train_gene_weights:
-            masked = MaskedGenes(values, own_context, shape, recipe.mask_rate)
+            kind = MaskedSparseGenes if device.type == "cpu" else MaskedGenes
+            masked = kind(values, own_context, shape, recipe.mask_rate)
         else:
             masked = MaskedComponents(
                 values, own_context, space.projection, shape, recipe.mask_rate, rng

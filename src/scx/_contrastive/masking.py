@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
-from torch.nn.functional import embedding_bag
+from torch.nn.functional import dropout, embedding_bag
 
 from .._expression.components import Projection
 from .._sparse import product, with_values
@@ -21,10 +21,8 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 
 class MaskedGenes(nn.Module):
-    """Learned gene weights. Masking a zero changes nothing, so only non-zero values are read."""
+    """Learned gene weights, on dense values. No shape depends on a mask, so a GPU never waits."""
 
-    indptr: Tensor
-    genes: Tensor
     values: Tensor
     context: Tensor
 
@@ -32,21 +30,43 @@ class MaskedGenes(nn.Module):
         self, values: sparse.csr_matrix, context: np.ndarray, shape: Architecture, mask_rate: float
     ) -> None:
         super().__init__()
-        self.keep = 1 - mask_rate
-        self.register_buffer("indptr", torch.tensor(values.indptr, dtype=torch.int64))
-        self.register_buffer("genes", torch.tensor(values.indices, dtype=torch.int64))
-        self.register_buffer("values", torch.tensor(values.data / np.float32(self.keep)))
+        self.mask_rate = mask_rate
+        self._hold(values)
         self.register_buffer("context", torch.tensor(context))
 
         def weights(inputs: int) -> nn.Parameter:
             uniform = 2 * torch.rand(shape.n_encoders, inputs, shape.width) - 1
             return nn.Parameter(uniform / max(inputs, 1) ** 0.5)
 
-        self.gene_weights, self.context_weights = (
-            weights(values.shape[1]),
-            weights(context.shape[1]),
-        )
+        self.gene_weights = weights(values.shape[1])
+        self.context_weights = weights(context.shape[1])
         self.bias = nn.Parameter(torch.zeros(shape.n_encoders, shape.width))
+
+    def _hold(self, values: sparse.csr_matrix) -> None:
+        self.register_buffer("values", torch.tensor(values.toarray()))
+
+    def forward(self, cells: Tensor, encoder: int) -> Tensor:
+        mapped = dropout(self.values, self.mask_rate) @ self.gene_weights[encoder]
+        return self._with_context(mapped, self.context, encoder).index_select(0, cells)
+
+    def _with_context(self, mapped: Tensor, context: Tensor, encoder: int) -> Tensor:
+        return mapped + context @ self.context_weights[encoder] + self.bias[encoder]
+
+    def export(self) -> FirstLayer:
+        genes, context = (w.transpose(0, 1) for w in (self.gene_weights, self.context_weights))
+        return FirstLayer(_array(genes), _array(context), _array(self.bias))
+
+
+class MaskedSparseGenes(MaskedGenes):
+    """The same for a CPU. Masking a zero changes nothing, so only non-zero values are read."""
+
+    indptr: Tensor
+    genes: Tensor
+
+    def _hold(self, values: sparse.csr_matrix) -> None:
+        self.register_buffer("indptr", torch.tensor(values.indptr, dtype=torch.int64))
+        self.register_buffer("genes", torch.tensor(values.indices, dtype=torch.int64))
+        self.register_buffer("values", torch.tensor(values.data / np.float32(1 - self.mask_rate)))
 
     def forward(self, cells: Tensor, encoder: int) -> Tensor:
         cells, back = cells.unique(return_inverse=True)
@@ -54,7 +74,7 @@ class MaskedGenes(nn.Module):
         lengths = self.indptr[cells + 1] - starts
         offsets = lengths.cumsum(0) - lengths
         shifts = (starts - offsets).repeat_interleave(lengths)
-        kept = (torch.rand(len(shifts), device=cells.device) < self.keep).nonzero()[:, 0]
+        kept = (torch.rand(len(shifts), device=cells.device) < 1 - self.mask_rate).nonzero()[:, 0]
         entries = kept + shifts[kept]
         mapped = embedding_bag(
             self.genes[entries],
@@ -63,12 +83,7 @@ class MaskedGenes(nn.Module):
             mode="sum",
             per_sample_weights=self.values[entries],
         )
-        mapped = mapped + self.context[cells] @ self.context_weights[encoder] + self.bias[encoder]
-        return mapped.index_select(0, back)
-
-    def export(self) -> FirstLayer:
-        genes, context = (w.transpose(0, 1) for w in (self.gene_weights, self.context_weights))
-        return FirstLayer(_array(genes), _array(context), _array(self.bias))
+        return self._with_context(mapped, self.context[cells], encoder).index_select(0, back)
 
 
 class MaskedComponents(nn.Module):

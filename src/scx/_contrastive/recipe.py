@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from .._expression.genes import GeneSet
 from .._selection.start import StartRecipe
-from .._space import PAPER_LIMIT, SpaceRecipe, default_neighbors
+from .._space.recipe import PAPER_LIMIT, SpaceRecipe, default_neighbors
 
 
 @dataclass(frozen=True)

@@ -78,7 +78,8 @@ class Trainer:
             yield from torch.randperm(len(table), device=table.device).tensor_split(count)
             return
         # Small clusters are drawn more often, or most batches would miss them.
-        chances = one_hot(self.start).sum(dim=0)[self.start].rsqrt()
+        sizes = one_hot(self.start, self.network.cluster_head.out_features).sum(dim=0)
+        chances = sizes[self.start].rsqrt()
         for _ in range(count):
             yield torch.multinomial(chances, size)
 

@@ -12,8 +12,7 @@ from .._anndata.stored import Grouping, StoredFit
 from .._bottleneck.accounting import split_margin
 from .._bottleneck.partition import Totals, join_views
 from .._expression.matrix import Expression
-from .._graph.neighbors import query_neighbors
-from .._placement import PLACING_NEIGHBORS
+from .._placement import PLACING_NEIGHBORS, index_reference
 from .._sparse import group_sums, normalize_rows, one_hot
 from .gradients import attribute, stored_network
 
@@ -61,7 +60,7 @@ def sccfib_margin(
     else:
         anchors = reference["components"]
         point = np.asarray(fit.slot("obsm", f"X_{fit.key}"))[[row]]
-        edges = query_neighbors(point, anchors, PLACING_NEIGHBORS).edges(len(anchors))
+        edges = index_reference(anchors).search(point, PLACING_NEIGHBORS).edges(len(anchors))
     joint = join_views(expression.of_cells(np.array([cell])).load(), edges, fit.params["alpha"])
     if len(fitted) == 1:
         totals.sums[own, joint.indices] -= joint.data

@@ -7,14 +7,17 @@ import numpy as np
 from .._threads import thread_count
 
 
-def harmonize(components: np.ndarray, covariates: np.ndarray) -> np.ndarray:
+def harmonize(components: np.ndarray, covariates: np.ndarray | None) -> np.ndarray:
     """Harmony's correction. ``covariates`` holds a column of integer codes per batch variable."""
+    if covariates is None:
+        return components
     from harmonypy import run_harmony
 
+    corrected, varying = components.copy(), np.ptp(components, axis=0) > 0
     columns = {str(index): codes for index, codes in enumerate(covariates.T)}
     # Square input would be read as components by cells, so give it that way round.
     result = run_harmony(
-        components.T,
+        components[:, varying].T,
         columns,
         list(columns),
         nclust=int(np.clip(len(components) // 30, 2, 100)),
@@ -23,4 +26,5 @@ def harmonize(components: np.ndarray, covariates: np.ndarray) -> np.ndarray:
         verbose=False,
         ncores=thread_count(),
     )
-    return np.ascontiguousarray(result.Z_corr, np.float32)
+    corrected[:, varying] = result.Z_corr
+    return corrected

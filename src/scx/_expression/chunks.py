@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import reduce
+from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
+from numba import njit
 from scipy import sparse
 
 from .._progress import progress
@@ -14,6 +17,7 @@ from .._threads import blocks, thread_map
 
 _Result = TypeVar("_Result")
 _ROWS = 1024
+_MOST_CHUNKS_PER_SUM = 16
 
 
 def map_rows(
@@ -24,13 +28,48 @@ def map_rows(
     A chunk is canonical CSR and may share memory with the user's matrix: never write to it.
     """
     if hasattr(matrix, "dask"):
-        return _map_dask(matrix, rows, function, per_row)
+        import dask
+
+        return iter(dask.compute(*_dask_tasks(matrix, rows, function, per_row)))
 
     def task(part: slice) -> _Result:
         return function(_read(matrix, rows[part]), *(values[part] for values in per_row))
 
     parts = blocks(len(rows), _ROWS)
     return iter(progress(thread_map(task, parts), "reading cells", len(parts)))
+
+
+def sum_rows(
+    matrix: Any,
+    rows: np.ndarray,
+    add: Callable[..., None],
+    shape: tuple[int, ...],
+    *per_row: np.ndarray,
+) -> np.ndarray:
+    """An array of zeros, after ``add(chunk, *slices of per_row, array)`` for every chunk.
+
+    The array can outweigh a chunk, so several chunks share one, and a cluster adds up its own.
+    """
+    if hasattr(matrix, "dask"):
+        import dask.array as da
+
+        def of_block(*arguments: Any) -> np.ndarray:
+            add(*arguments, total := np.zeros(shape))
+            return total
+
+        tasks = _dask_tasks(matrix, rows, of_block, per_row)
+        return da.stack([da.from_delayed(t, shape, float) for t in tasks]).sum(axis=0).compute()
+
+    def task(parts: list[slice]) -> np.ndarray:
+        total = np.zeros(shape)
+        for part in parts:
+            add(_read(matrix, rows[part]), *(values[part] for values in per_row), total)
+        return total
+
+    parts = blocks(len(rows), _ROWS)
+    size = int(np.clip(len(parts) // 16, 1, _MOST_CHUNKS_PER_SUM))
+    runs = [parts[run] for run in blocks(len(parts), size)]
+    return reduce(iadd, progress(thread_map(task, runs), "reading cells", len(runs)))
 
 
 def _read(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
@@ -47,7 +86,7 @@ def _read(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
     else:
         chunk = matrix[rows]
     chunk = as_csr(chunk if sparse.issparse(chunk) else _compress(np.asarray(chunk)))
-    if not (chunk.has_canonical_format and chunk.data.all()):
+    if not _is_canonical(chunk.indptr, chunk.indices, chunk.data):
         chunk = chunk.copy()
         chunk.sum_duplicates()
         chunk.eliminate_zeros()
@@ -63,23 +102,35 @@ def _compress(dense: np.ndarray) -> sparse.csr_matrix:
     return sparse.csr_matrix((values, flat % dense.shape[1], indptr), dense.shape)
 
 
-def _map_dask(
-    matrix: Any, rows: np.ndarray, function: Callable[..., _Result], per_row: tuple[np.ndarray, ...]
-) -> Iterator[_Result]:
-    import dask
+def _dask_tasks(
+    matrix: Any, rows: np.ndarray, function: Callable[..., Any], per_row: tuple[np.ndarray, ...]
+) -> list[Any]:
+    from dask import delayed
 
-    def task(block: Any, local_rows: np.ndarray, *values: np.ndarray) -> _Result:
-        block = block.tocsr() if sparse.issparse(block) else block
-        return function(_read(block, local_rows), *values)
+    def task(function: Callable[..., Any], block: Any, local: np.ndarray, *rest: np.ndarray) -> Any:
+        return function(_read(block.tocsr() if sparse.issparse(block) else block, local), *rest)
 
-    matrix = matrix.rechunk({1: -1})
+    # As a node of its own, the function and the model in it are sent once, not with every task.
+    shared, matrix = delayed(lambda: function)(), matrix.rechunk({1: -1})
     starts = np.r_[0, np.cumsum(matrix.chunks[0])]
     cuts = rows.searchsorted(np.asarray(starts))
-    tasks = [
-        dask.delayed(task)(block, rows[low:high] - start, *(values[low:high] for values in per_row))
+    return [
+        delayed(task)(shared, block, rows[low:high] - start, *(v[low:high] for v in per_row))
         for block, start, low, high in zip(
             matrix.to_delayed().ravel(), starts, cuts, cuts[1:], strict=False
         )
         if high > low
     ]
-    return iter(dask.compute(*tasks))
+
+
+@njit(cache=True, nogil=True)
+def _is_canonical(indptr: np.ndarray, indices: np.ndarray, data: np.ndarray) -> bool:
+    """Sorted, with no repeated entry and no stored zero. Without branches, the loops vectorise."""
+    faults = False
+    for row in range(len(indptr) - 1):
+        columns = indices[indptr[row] : indptr[row + 1]]
+        for place in range(len(columns) - 1):
+            faults |= columns[place] >= columns[place + 1]
+    for entry in range(len(data)):
+        faults |= data[entry] == 0
+    return not faults

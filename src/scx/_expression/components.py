@@ -9,8 +9,7 @@ from scipy import linalg, sparse
 
 from .._sparse import as_csr, product, row_sums, with_values
 
-_ITERATIONS = 3
-_FEW_CELLS = 500
+FEW_CELLS = 500
 _LEADING_COMPONENTS, _LEADING_WEIGHT = 15, 1.4
 
 
@@ -25,10 +24,10 @@ class Projection:
     def __call__(self, values: sparse.csr_matrix) -> np.ndarray:
         return product(values, self.loadings) + (self.origin - self.mean @ self.loadings)
 
-    def lifted(self, height: float) -> Projection:
+    def lifted(self, height: np.float32) -> Projection:
         """With a last, constant component. Cosines then heed distance from the mean as well."""
         loadings = np.pad(self.loadings, ((0, 0), (0, 1)))
-        return Projection(self.mean, loadings, np.append(self.origin, np.float32(height)))
+        return Projection(self.mean, loadings, np.append(self.origin, height))
 
 
 def column_means(values: sparse.csr_matrix) -> np.ndarray:
@@ -48,6 +47,7 @@ def fit_projection(
     weights: np.ndarray,
     n_components: int,
     *,
+    iterations: int = 3,
     emphasize: bool = False,
     equal_cells: bool = True,
     ignore: np.ndarray | None = None,
@@ -73,7 +73,7 @@ def fit_projection(
     # A fixed start: the components then depend on neither the seed nor the order of the cells.
     width = min(16 * -(-(n_components + 8) // 16), *values.shape)
     axes = np.random.default_rng(0).standard_normal((values.shape[1], width), np.float32)
-    for _ in range(_ITERATIONS):
+    for _ in range(iterations):
         cells = without_ignored(forward(axes) * cell_weights)
         axes = (product(transposed, cells) - np.outer(mean, cells.sum(axis=0))) * scale
         axes = linalg.qr(axes, mode="economic", check_finite=False)[0]
@@ -95,6 +95,6 @@ def _emphasis(variances: np.ndarray, n_cells: int) -> np.ndarray:
     Where cells are few and even the first barely rises above the last, the many that are noise
     would outvote it, so each is also scaled by its share of signal.
     """
-    damping = np.interp(variances[0] / variances[-1], [4, 8], [0.95, 0]) * (n_cells < _FEW_CELLS)
+    damping = np.interp(variances[0] / variances[-1], [4, 8], [0.95, 0]) * (n_cells < FEW_CELLS)
     leading = np.where(np.arange(len(variances)) < _LEADING_COMPONENTS, _LEADING_WEIGHT, 1)
     return leading * (1 - damping * variances[-1] / variances)

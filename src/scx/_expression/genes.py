@@ -35,16 +35,11 @@ class GeneSet:
 
 
 def gene_moments(expression: Expression, batches: np.ndarray) -> GeneMoments:
-    def sums_of(chunk: sparse.csr_matrix, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        present, local = np.unique(labels, return_inverse=True)
-        sums = np.zeros((len(present), chunk.shape[1], 5))
-        _add_powers(chunk.indptr, chunk.indices, chunk.data, linear(chunk).data, local, sums)
-        return present, sums
+    def add(chunk: sparse.csr_matrix, labels: np.ndarray, sums: np.ndarray) -> None:
+        _add_powers(chunk.indptr, chunk.indices, chunk.data, linear(chunk).data, labels, sums)
 
     sizes = np.bincount(batches)
-    sums = np.zeros((len(sizes), expression.n_genes, 5))
-    for present, part in expression.map(sums_of, batches):
-        sums[present] += part
+    sums = expression.sum(add, (len(sizes), expression.n_genes, 5), batches)
     firsts = sums[:, :, [1, 3]]
     explained = (firsts**2 / np.maximum(sizes, 1)[:, None, None]).sum(axis=0)
     total = sums.sum(axis=0)
@@ -61,11 +56,21 @@ def weigh_genes(
     for gene_set in gene_sets:
         scores = _score(moments, candidates, gene_set.score)
         chosen = candidates[np.argsort(-scores, kind="stable")[: gene_set.size]]
-        variance = moments.variance[chosen]
-        # The floor keeps genes seen in a handful of cells from drawing a component each.
-        weights = (variance + 0.1 * np.median(variance)) ** -gene_set.power
-        squared[chosen] += weights / (weights * variance).mean() / len(chosen)
+        squared[chosen] += _squared_weights(moments.variance[chosen], gene_set.power)
     return np.sqrt(squared / len(gene_sets))
+
+
+def even_out(weights: np.ndarray, moments: GeneMoments) -> np.ndarray:
+    """Weights that give each of the same genes about the same variance."""
+    even = np.zeros_like(weights)
+    even[weights > 0] = np.sqrt(_squared_weights(moments.variance[weights > 0], 1))
+    return even
+
+
+def _squared_weights(variance: np.ndarray, power: float) -> np.ndarray:
+    # The floor keeps genes seen in a handful of cells from drawing a component each.
+    weights = (variance + 0.1 * np.median(variance)) ** -power
+    return weights / (weights * variance).sum()
 
 
 def _score(moments: GeneMoments, genes: np.ndarray, score: str) -> np.ndarray:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from .._sparse import as_csr, row_sums, scale_rows, with_values
-from .chunks import map_rows
+from .._sparse import as_csr, row_sums, scale_rows, select_columns, with_values
+from .chunks import map_rows, sum_rows
 from .values import Reading, check_values
 
 _Result = TypeVar("_Result")
@@ -40,7 +40,7 @@ class Expression:
         """Check every value and total every cell, in one pass."""
 
         def totals_of(chunk: sparse.csr_matrix) -> np.ndarray:
-            chunk = _columns(chunk, columns)
+            chunk = select_columns(chunk, columns)
             check_values(chunk)
             return np.stack([row_sums(reading.to_linear(chunk)), np.diff(chunk.indptr)])
 
@@ -79,27 +79,39 @@ class Expression:
 
     def map(self, function: Callable[..., _Result], *per_cell: np.ndarray) -> Iterator[_Result]:
         """Yield ``function(log-normalised chunk, *slices of per_cell)``."""
-        # The closure must not hold ``self``: Dask would send the matrix with every task.
+        return map_rows(
+            self.matrix, self.rows, self._normalising(function), self._factors, *per_cell
+        )
+
+    def sum(
+        self, add: Callable[..., None], shape: tuple[int, ...], *per_cell: np.ndarray
+    ) -> np.ndarray:
+        """The array that ``add(log-normalised chunk, *slices of per_cell, array)`` builds up."""
+        return sum_rows(
+            self.matrix, self.rows, self._normalising(add), shape, self._factors, *per_cell
+        )
+
+    def load(self) -> sparse.csr_matrix:
+        return as_csr(sparse.vstack(list(self.map(lambda chunk: chunk)), format="csr"))
+
+    @property
+    def _factors(self) -> np.ndarray:
+        same = np.full(self.n_cells, self.typical_total)
+        return self.target_sum / (self.totals if self.reading.scale_cells else same)
+
+    def _normalising(self, function: Callable[..., _Result]) -> Callable[..., _Result]:
+        # The closure must not hold ``self``: Dask would send the matrix to every worker.
         reading, columns = self.reading, self.columns
-        totals = self.totals if reading.scale_cells else np.full(self.n_cells, self.typical_total)
 
         def normalised(chunk: sparse.csr_matrix, factors: np.ndarray, *rest: np.ndarray) -> _Result:
-            chunk = scale_rows(reading.to_linear(_columns(chunk, columns)), factors)
+            chunk = scale_rows(reading.to_linear(select_columns(chunk, columns)), factors)
             # NumPy's log is vectorised where its log1p is not, and no value here is tiny.
             np.log(np.add(chunk.data, 1, out=chunk.data), out=chunk.data)
             return function(chunk, *rest)
 
-        return map_rows(self.matrix, self.rows, normalised, self.target_sum / totals, *per_cell)
-
-    def load(self) -> sparse.csr_matrix:
-        return as_csr(sparse.vstack(list(self.map(lambda chunk: chunk)), format="csr"))
+        return normalised
 
 
 def linear(logged: sparse.csr_matrix) -> sparse.csr_matrix:
     """Normalised values, from log-normalised ones."""
     return with_values(logged, np.exp(logged.data) - 1)
-
-
-def _columns(chunk: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr_matrix:
-    whole = len(columns) == chunk.shape[1] and bool(np.all(np.diff(columns) == 1))
-    return chunk if whole else as_csr(chunk[:, columns])

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, stats
 
-from .._sparse import group_sums, normalize_rows, with_values
+from .._sparse import add_by_group, group_sums, normalize_rows, with_values
 from .matrix import Expression, linear
 
 
@@ -33,27 +33,22 @@ class GroupSummary:
 
 
 def summarize(expression: Expression, labels: np.ndarray) -> GroupSummary:
-    count = int(labels.max()) + 1
-
-    def sums_of(chunk: sparse.csr_matrix, codes: np.ndarray) -> list[np.ndarray]:
+    def add(chunk: sparse.csr_matrix, codes: np.ndarray, sums: np.ndarray) -> None:
         forms = (chunk, normalize_rows(chunk), with_values(chunk, np.ones_like(chunk.data)))
-        return [group_sums(form, codes, count) for form in forms]
+        for form, total in zip(forms, sums, strict=True):
+            add_by_group(form, codes, total)
 
-    sums = np.zeros((3, count, expression.n_genes))
-    for parts in expression.map(sums_of, labels):
-        for total, part in zip(sums, parts, strict=True):
-            total += part
-    return GroupSummary(np.bincount(labels), *sums)
+    sizes = np.bincount(labels)
+    return GroupSummary(sizes, *expression.sum(add, (3, len(sizes), expression.n_genes), labels))
 
 
 def linear_profiles(expression: Expression, labels: np.ndarray) -> np.ndarray:
     """Each group's share of each gene, on the linear scale."""
-    count = int(labels.max()) + 1
-    parts = expression.map(
-        lambda chunk, codes: group_sums(linear(chunk), codes, count),
+    sums = expression.sum(
+        lambda chunk, codes, total: add_by_group(linear(chunk), codes, total),
+        (int(labels.max()) + 1, expression.n_genes),
         labels,
     )
-    sums = sum(parts, np.zeros((count, expression.n_genes)))
     return sums / sums.sum(axis=1, keepdims=True)
 
 

@@ -33,7 +33,7 @@ def enhance(similarities: np.ndarray) -> np.ndarray:
     n = len(similarities)
     sums = np.maximum(np.abs(similarities).sum(axis=1, keepdims=True), 1e-20)
     scaled = similarities * (1 / sums + 1 / sums.T) / 2
-    largest = strongest(np.abs(scaled), kept_per_row(n), np.arange(n))
+    largest = strongest(np.abs(scaled), kept_per_row(n))
     steps, back = transition_factors(largest.matrix(np.take_along_axis(scaled, largest.indices, 1)))
     del scaled
     transition = as_csr(steps @ back).astype(float).toarray()
@@ -55,7 +55,7 @@ def masked_neighbors(similarities: np.ndarray, enhanced: np.ndarray | None, k: i
     n = len(similarities)
     # Masked cells rank below every kept one, and only fill a list that would be short.
     ranked = similarities if enhanced is None else similarities - 3 * ~_kept(enhanced)
-    chosen = strongest(ranked, min(k, n - 1), np.arange(n)).indices
+    chosen = strongest(ranked, min(k, n - 1)).indices
     return Neighbors(chosen, np.take_along_axis(similarities, chosen, 1))
 
 

@@ -9,10 +9,13 @@ from scipy import sparse
 from .._progress import progress
 from .._sparse import as_csr, normalize_rows, row_sums, scale_rows
 from .._threads import blocks, thread_map
-from .neighbors import Neighbors, find_neighbors, unit_rows
+from .neighbors import NeighborIndex, Neighbors
 
 DIFFUSION = 0.9
 _ENTRIES_PER_ROW = 64
+# Paths of two steps are left out where they weigh under this share of the row's best single step.
+# T nears I as the cells grow in number, so that is nearly all of them in a large graph.
+_NEGLIGIBLE = 1e-3
 # An edge is noise if diffusion leaves it under this share of the cell's typical edge.
 _WEAK_SHARE = 0.05
 
@@ -23,17 +26,19 @@ def kept_per_row(n_cells: int) -> int:
 
 def transition_factors(kept: sparse.csr_matrix) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
     """Two matrices whose product is the doubly stochastic T, from each row's kept similarities."""
-    weights = as_csr((kept + kept.T) / 2)
+    weights = as_csr((kept + kept.T) * 0.5)
     weights = as_csr(weights + sparse.diags(1 + row_sums(abs(weights))))
     steps = scale_rows(weights, 1 / row_sums(abs(weights)))
     back = as_csr(steps.T)
     return steps, scale_rows(back, 1 / row_sums(abs(back)))
 
 
-def enhanced_weights(points: np.ndarray) -> sparse.csr_matrix:
-    """Each cell's strongest entries of E, where C holds the cosines of ``points``."""
-    similarity_sums = _similarity_sums(unit_rows(points))
-    largest = find_neighbors(points, kept_per_row(len(points)), 0.5 / similarity_sums)
+def enhanced_weights(index: NeighborIndex, k: int) -> tuple[sparse.csr_matrix, Neighbors]:
+    """Each cell's strongest entries of E, where C holds cosines; and its ``k`` largest of C."""
+    similarity_sums = _similarity_sums(index.points[np.argsort(index.order)])
+    n_kept = kept_per_row(len(similarity_sums))
+    nearest, largest = index.among_own(max(k, n_kept), 0.5 / similarity_sums)
+    nearest, largest = nearest.first(k), largest.first(n_kept)
     kept = largest.matrix(np.maximum(largest.similarities, 0))
     transition = _pruned_product(*transition_factors(kept))
     cube = _pruned_product(_pruned_product(transition, transition), transition)
@@ -53,15 +58,15 @@ def enhanced_weights(points: np.ndarray) -> sparse.csr_matrix:
 
     # Row i of D less its diagonal sums to 1 - D[i, i], but for what was pruned.
     enhanced = scale_rows(normalize_rows(_off_diagonal(diffused)), similarity_sums)
-    return as_csr((enhanced + enhanced.T) / 2)
+    return as_csr((enhanced + enhanced.T) * 0.5), nearest
 
 
-def enhanced_neighbors(points: np.ndarray, k: int) -> Neighbors:
+def enhanced_neighbors(index: NeighborIndex, k: int) -> Neighbors:
     """The ``k`` most similar cells, passing over those that diffusion does not support."""
-    candidates = find_neighbors(points, k + 10)
-    enhanced = enhanced_weights(points)
-    cells = np.repeat(np.arange(len(points)), candidates.indices.shape[1])
-    support = np.asarray(enhanced[cells, candidates.indices.ravel()]).reshape(len(points), -1)
+    enhanced, candidates = enhanced_weights(index, k + 10)
+    n, width = candidates.indices.shape
+    cells = np.repeat(np.arange(n), width)
+    support = np.asarray(enhanced[cells, candidates.indices.ravel()]).reshape(n, width)
     weak = support < _WEAK_SHARE * np.median(support[:, :k], axis=1, keepdims=True)
     return candidates.pick(np.sort(np.argsort(weak, axis=1, kind="stable")[:, :k], axis=1))
 
@@ -84,11 +89,14 @@ def _pruned_product(left: sparse.csr_matrix, right: sparse.csr_matrix) -> sparse
     n = left.shape[0]
     columns = np.zeros((n, _ENTRIES_PER_ROW), np.int32)
     values = np.zeros((n, _ENTRIES_PER_ROW), np.float32)
+    extremes = _diagonal_and_largest_other(right.indptr, right.indices, right.data)
 
     def fill(rows: slice) -> None:
         _multiply(
+            rows.start,
             (left.indptr[rows.start : rows.stop + 1], left.indices, left.data),
             (right.indptr, right.indices, right.data),
+            extremes,
             columns[rows],
             values[rows],
         )
@@ -101,9 +109,23 @@ def _pruned_product(left: sparse.csr_matrix, right: sparse.csr_matrix) -> sparse
 
 
 @njit(cache=True, nogil=True)
+def _diagonal_and_largest_other(
+    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray
+) -> np.ndarray:
+    extremes = np.zeros((len(indptr) - 1, 2), np.float32)
+    for row in range(len(extremes)):
+        for entry in range(indptr[row], indptr[row + 1]):
+            kind = int(indices[entry] != row)
+            extremes[row, kind] = max(extremes[row, kind], data[entry])
+    return extremes
+
+
+@njit(cache=True, nogil=True)
 def _multiply(
+    first_row: int,
     left: tuple[np.ndarray, ...],
     right: tuple[np.ndarray, ...],
+    extremes: np.ndarray,
     columns: np.ndarray,
     values: np.ndarray,
 ) -> None:
@@ -112,9 +134,17 @@ def _multiply(
     sums, touched = np.zeros(n, np.float32), np.empty(n + 1, np.uint32)
     found = np.empty(n, np.float32)
     for row in range(len(columns)):
-        count = 0
+        count, best_step = 0, 0.0
+        for entry in range(left_ptr[row], left_ptr[row + 1]):
+            if left_index[entry] != first_row + row:
+                best_step = max(best_step, left_data[entry] * extremes[left_index[entry], 0])
         for entry in range(left_ptr[row], left_ptr[row + 1]):
             middle, factor = left_index[entry], left_data[entry]
+            if factor * extremes[middle, 1] < _NEGLIGIBLE * best_step:
+                touched[count] = middle
+                count += sums[middle] == 0
+                sums[middle] += factor * extremes[middle, 0] + np.float32(1e-30)
+                continue
             for other in range(np.uint32(right_ptr[middle]), np.uint32(right_ptr[middle + 1])):
                 column = np.uint32(right_index[other])
                 touched[np.uint32(count)] = column

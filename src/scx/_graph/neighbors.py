@@ -5,17 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from numba import njit
 from scipy import sparse
 
 from .._progress import progress
 from .._sparse import as_csr, one_hot
 from .._threads import blocks, thread_map
+from .communities import relabel
+from .ranking import keep_largest, scale_by_sums
 
-_EXACT_POINTS = 20_000
-_QUERIES_PER_TASK = 256
 _POINTS_PER_LIST = 256
-_CANDIDATES = 6_000
+_RECALL, _CALIBRATING_POINTS = 0.93, 400
+_QUERIES_PER_TILE, _POINTS_PER_TILE = 256, 1024
+_TILES_PER_TASK = 16
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Neighbors:
             *(np.take_along_axis(a, places, 1) for a in (self.indices, self.similarities))
         )
 
+    def first(self, k: int) -> Neighbors:
+        return Neighbors(self.indices[:, :k], self.similarities[:, :k])
+
     def distances(self) -> sparse.csr_matrix:
         # A zero would be dropped, and duplicate cells would lose their edge.
         return self.matrix(np.maximum(1 - self.similarities, 1e-7))
@@ -50,104 +54,117 @@ def unit_rows(points: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(points / np.maximum(norms, 1e-20), np.float32)
 
 
-def find_neighbors(points: np.ndarray, k: int, scales: np.ndarray | None = None) -> Neighbors:
-    """The ``k`` other rows most similar to each row.
-
-    With ``scales``, the similarity of i and j is their cosine times ``scales[i] + scales[j]``.
-    """
-    queries = targets = points = unit_rows(points)
-    if scales is not None:
-        scaled = points * scales[:, None].astype(np.float32)
-        queries, targets = np.hstack([scaled, points]), np.hstack([points, scaled])
-    k = min(k, len(points) - 1)
-    if len(points) <= _EXACT_POINTS:
-        return _search_all(queries, targets, k, np.arange(len(points)))
-    return _search_lists(points, queries, targets, k)
-
-
-def query_neighbors(queries: np.ndarray, points: np.ndarray, k: int) -> Neighbors:
-    """The ``k`` points most similar to each query, exactly."""
-    k = min(k, len(points))
-    return _search_all(unit_rows(queries), unit_rows(points), k, np.full(len(queries), -1))
-
-
-def strongest(similarities: np.ndarray, k: int, skip: np.ndarray) -> Neighbors:
-    """The ``k`` largest entries of each row, leaving out its column in ``skip`` (-1 for none)."""
-    found = Neighbors(*(np.empty((len(skip), k), dtype) for dtype in (np.int32, np.float32)))
-    similarities = np.ascontiguousarray(similarities, np.float32)
-    _select(similarities, skip.astype(np.int64), found.indices, found.similarities)
+def strongest(similarities: np.ndarray, k: int) -> Neighbors:
+    """The ``k`` largest entries in each row of a square matrix, off the diagonal."""
+    rows = np.arange(len(similarities))
+    found = _unfilled(len(rows), k)
+    block = np.ascontiguousarray(similarities, np.float32)
+    keep_largest(block, rows, 0, rows, found.indices, found.similarities)
     return found
 
 
-def _stack(parts: list[Neighbors]) -> Neighbors:
-    return Neighbors(
-        np.vstack([p.indices for p in parts]), np.vstack([p.similarities for p in parts])
-    )
+def find_neighbors(points: np.ndarray, k: int) -> Neighbors:
+    """The ``k`` other rows most similar to each row."""
+    return NeighborIndex.build(points).among_own(k)[0]
 
 
-def _search_all(queries: np.ndarray, points: np.ndarray, k: int, skip: np.ndarray) -> Neighbors:
-    parts = blocks(len(queries), _QUERIES_PER_TASK)
-    found = thread_map(lambda rows: strongest(queries[rows] @ points.T, k, skip[rows]), parts)
-    return _stack(list(progress(found, "finding neighbours", len(parts))))
+@dataclass(frozen=True)
+class NeighborIndex:
+    """Unit vectors, cut into lists by spherical k-means. A query reads its nearest lists.
+
+    With too few points for that to pay, there is one list, and the search is exact. Either way a
+    query's answer does not depend on the other queries.
+    """
+
+    #: Sorted by list. ``order`` holds their rows as given, and ``bounds`` the lists' ends.
+    points: np.ndarray
+    order: np.ndarray
+    bounds: np.ndarray
+    probes: int
+    centres: NeighborIndex | None
+
+    @classmethod
+    def build(
+        cls, points: np.ndarray, most_probes: int = 24, exact_up_to: float = 20_000
+    ) -> NeighborIndex:
+        """Queries will read as many lists as a trial needs, and ``most_probes`` at most."""
+        points, n_lists = unit_rows(points), len(points) // _POINTS_PER_LIST
+        exact = cls(points, np.arange(len(points)), np.array([0, len(points)]), 1, None)
+        if len(points) <= exact_up_to:
+            return exact
+        sample = points[np.random.default_rng(0).choice(len(points), 32 * n_lists, replace=False)]
+        centres = cls.build(sample[:n_lists])
+        for _ in range(4):
+            nearest = relabel(centres.search(sample, 1).indices[:, 0])
+            centres = cls.build(one_hot(nearest).T @ sample)
+        home = centres.search(points, 1).indices[:, 0]
+        order = np.argsort(home, kind="stable")
+        bounds = home[order].searchsorted(np.arange(len(centres.points) + 1))
+        trial = sample[-_CALIBRATING_POINTS:]
+        wanted = home[exact.search(trial, 16).indices[:, 1:]]
+        ranked = centres.search(trial, most_probes).indices
+        recalls = np.cumsum((wanted[:, :, None] == ranked[:, None]).mean(axis=(0, 1)))
+        probes = min(int(recalls.searchsorted(_RECALL)) + 1, most_probes)
+        return cls(points[order], order, bounds, probes, centres)
+
+    def search(self, queries: np.ndarray, k: int) -> Neighbors:
+        """The ``k`` points most similar to each query."""
+        k = min(k, len(self.points))
+        return self._search(unit_rows(queries), np.full(len(queries), -1), k, None)[0]
+
+    def among_own(self, k: int, scales: np.ndarray | None = None) -> list[Neighbors]:
+        """The ``k`` most similar to each point.
+
+        With ``scales``, a second ranking follows: by cosine times ``scales[i] + scales[j]``.
+        """
+        n = len(self.points)
+        scales = None if scales is None else scales[self.order].astype(np.float32)
+        back = np.argsort(self.order)
+        return [
+            Neighbors(found.indices[back], found.similarities[back])
+            for found in self._search(self.points, np.arange(n), min(k, n - 1), scales)
+        ]
+
+    def _search(
+        self, queries: np.ndarray, skip: np.ndarray, k: int, scales: np.ndarray | None
+    ) -> list[Neighbors]:
+        rankings = [_unfilled(len(queries), k) for _ in range(1 + (scales is not None))]
+
+        def read(rows: np.ndarray, start: int, stop: int) -> None:
+            for part in blocks(len(rows), _QUERIES_PER_TILE):
+                own, directions = rows[part], queries[rows[part]]
+                for first in range(start, stop, _POINTS_PER_TILE):
+                    tile = slice(first, min(first + _POINTS_PER_TILE, stop))
+                    block = directions @ self.points[tile].T
+                    for found in rankings:
+                        if scales is not None and found is not rankings[0]:
+                            scale_by_sums(block, scales[own], scales[tile])
+                        keep_largest(block, own, first, skip, found.indices, found.similarities)
+
+        def fill(part: slice) -> None:
+            rows = np.arange(part.start, part.stop)
+            if self.centres is not None:
+                probed = self.centres.search(queries[part], self.probes)
+                readers = probed.edges(len(self.centres.points)).tocsc()
+                # The lists most in demand hold most neighbours, and so raise the bar early.
+                for index in np.argsort(-np.diff(readers.indptr), kind="stable"):
+                    own = readers.indices[readers.indptr[index] : readers.indptr[index + 1]]
+                    if not len(own):
+                        break
+                    read(rows[own], self.bounds[index], self.bounds[index + 1])
+                # A query whose lists held too few points starts again, and reads them all.
+                rows = rows[np.isinf(rankings[0].similarities[part, -1])]
+                for found in rankings:
+                    found.similarities[rows] = -np.inf
+            read(rows, 0, len(self.points))
+            for found in rankings:
+                found.indices[part] = self.order[found.indices[part]]
+
+        size = _QUERIES_PER_TILE * (1 if self.centres is None else _TILES_PER_TASK)
+        parts = blocks(len(queries), size)
+        list(progress(thread_map(fill, parts), "finding neighbours", len(parts)))
+        return rankings
 
 
-def _search_lists(
-    points: np.ndarray, queries: np.ndarray, targets: np.ndarray, k: int
-) -> Neighbors:
-    """Cut the points into lists by spherical k-means; search each list's nearest lists."""
-    rng = np.random.default_rng(0)
-    n_lists = len(points) // _POINTS_PER_LIST
-    sample = points[rng.choice(len(points), 32 * n_lists, replace=False)]
-    centres = sample[:n_lists]
-    for _ in range(4):
-        nearest = query_neighbors(sample, centres, 1).indices[:, 0]
-        centres = unit_rows(one_hot(nearest)[:, np.unique(nearest)].T @ sample)
-    home = query_neighbors(points, centres, 1).indices[:, 0]
-    order = np.argsort(home, kind="stable")
-    sizes = np.bincount(home, minlength=len(centres))
-    members = np.split(order, np.cumsum(sizes)[:-1])
-
-    def search(task: tuple[int, slice]) -> Neighbors:
-        index, rows = task
-        affinity = centres @ centres[index]
-        affinity[index] = np.inf
-        ranked = np.argsort(-affinity)
-        enough = np.searchsorted(np.cumsum(sizes[ranked]), max(_CANDIDATES, 4 * k)) + 1
-        candidates = np.concatenate([members[other] for other in ranked[:enough]])
-        similarities = queries[members[index][rows]] @ targets[candidates].T
-        found = strongest(similarities, k, np.arange(rows.start, rows.stop))
-        return Neighbors(candidates[found.indices].astype(np.int32), found.similarities)
-
-    tasks = [
-        (i, rows) for i, size in enumerate(sizes) for rows in blocks(size, 2 * _POINTS_PER_LIST)
-    ]
-    found = _stack(list(progress(thread_map(search, tasks), "finding neighbours", len(tasks))))
-    back = np.argsort(order)
-    return Neighbors(found.indices[back], found.similarities[back])
-
-
-@njit(cache=True, nogil=True)
-def _select(values: np.ndarray, skip: np.ndarray, indices: np.ndarray, best: np.ndarray) -> None:
-    k, width = best.shape[1], values.shape[1]
-    for row in range(len(values)):
-        line, top, where = values[row], best[row], indices[row]
-        top[:] = -np.inf
-        where[:] = 0
-        bar = top[k - 1]
-        for start in range(0, width, 64):
-            block = line[start : start + 64]
-            # This count vectorises, and rules out most blocks.
-            above = 0
-            for offset in range(len(block)):
-                above += block[offset] > bar
-            if above == 0:
-                continue
-            for offset in range(len(block)):
-                value = block[offset]
-                if value > bar and start + offset != skip[row]:
-                    place = k - 1
-                    while place > 0 and top[place - 1] < value:
-                        top[place], where[place] = top[place - 1], where[place - 1]
-                        place -= 1
-                    top[place], where[place] = value, start + offset
-                    bar = top[k - 1]
+def _unfilled(n: int, k: int) -> Neighbors:
+    return Neighbors(np.zeros((n, k), np.int32), np.full((n, k), -np.inf, np.float32))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+
 import numpy as np
 from numba import njit
 from scipy import sparse
@@ -13,10 +15,25 @@ from .neighbors import Neighbors
 _WEAKEST_EDGE = 0.0051
 
 
+@dataclass(frozen=True)
+class Graph:
+    """The two matrices that scanpy expects, and how to describe them."""
+
+    connectivities: sparse.csr_matrix
+    distances: sparse.csr_matrix
+    n_neighbors: int
+    method: str
+
+    @classmethod
+    def of(cls, neighbors: Neighbors, *, weighted: bool) -> Graph:
+        weigh, method = (fuzzy_graph, "umap") if weighted else (union_graph, "binary")
+        return cls(weigh(neighbors), neighbors.distances(), neighbors.indices.shape[1], method)
+
+
 def shared_neighbor_graph(edges: sparse.csr_matrix) -> sparse.csr_matrix:
     """Scale each edge by the Jaccard index of its ends' neighbourhoods, and symmetrise."""
     directed = with_values(edges, edges.data * _overlaps(edges.indptr, edges.indices))
-    return as_csr((directed + directed.T) / 2)
+    return as_csr((directed + directed.T) * 0.5)
 
 
 def union_graph(neighbors: Neighbors) -> sparse.csr_matrix:

@@ -9,7 +9,7 @@ import numpy as np
 from .._expression.matrix import linear
 from .._graph.communities import find_communities
 from .._graph.neighbors import unit_rows
-from .._space import Space
+from .._space.space import Space
 from .._sparse import one_hot, with_values
 from .._threads import thread_map
 from .strength import CellEvidence, Exponents, merge_strengths
@@ -19,6 +19,8 @@ from .tree import Tree
 MAX_CLUSTERS = 500
 # No split of a single population is this strong, so one that is needs no further test.
 _BEYOND_NOISE = 1.1
+# The threshold stops falling at this many cells, or it would reach the strength of noise.
+_MOST_EVIDENCE = 100_000
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def find_start(
     resolution: float,
     rng: np.random.Generator,
 ) -> Start:
-    values, n_cells = space.values, len(space.reference)
+    values, n_cells = space.values, len(space.components)
     cells = CellEvidence(
         detected=with_values(values, np.ones_like(values.data)),
         linear=linear(values),
@@ -70,7 +72,11 @@ def find_start(
     log_strengths = np.mean(list(thread_map(member, tasks)), axis=0)
     tree = Tree.build(log_strengths)
 
-    threshold = recipe.threshold * (2000 / n_cells) ** recipe.evidence_power / resolution
+    threshold = (
+        recipe.threshold
+        * (2000 / min(n_cells, _MOST_EVIDENCE)) ** recipe.evidence_power
+        / resolution
+    )
     structureless = False
     if n_clusters is None:
         detected = space.expression.detected[space.reference]

@@ -73,7 +73,10 @@ def explain(
         raise ValueError(f"against={against!r} is the cell's own cluster. Name another.")
 
     with thread_budget(n_jobs):
-        source, expression = fit.read(layer, use_raw, values)
+        needed = np.array([row])
+        if fit.method == "igclaps":
+            needed = np.append(needed, fit.slot("obsp", f"{key}_distances")[[row]].nonzero()[1])
+        source, expression = fit.read(layer, use_raw, values, only=needed)
         position = int(np.searchsorted(expression.rows, row))
         margin_of = sccfib_margin if fit.method == "sccfib" else igclaps_margin
         margin = margin_of(fit, expression, grouping, position, rival)

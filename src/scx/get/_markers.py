@@ -7,10 +7,12 @@ from anndata import AnnData
 from .._anndata import arguments
 from .._anndata.arguments import Mask
 from .._anndata.inputs import gene_labels
+from .._anndata.source import Source
 from .._anndata.stored import StoredFit
 from .._bottleneck.accounting import information_shares
 from .._explanation.gradients import group_attributions, sample_groups
 from .._explanation.information import Labelled, read_labelled
+from .._expression.matrix import Expression
 from .._expression.summaries import rank_genes, rank_sums
 from .._expression.values import Values
 from .._threads import thread_budget
@@ -66,35 +68,24 @@ def markers(
         cells = read_labelled(
             adata, groupby or key, layer=layer, use_raw=use_raw, values=values, mask_var=mask_var
         )
-        summary, bits = cells.summary, information_shares(cells.summary.shares)
-        attributions = np.full(bits.shape, np.nan)
+        attributions = None
         if fit is not None and fit.method == "igclaps":
-            grouping, (source, expression) = fit.grouping(groupby), fit.read(layer, use_raw, values)
-            found = pd.DataFrame(
-                group_attributions(fit, expression, grouping),
-                grouping.names,
-                source.expression.columns,
-            )
-            columns = cells.source.expression.columns[cells.source.candidates]
-            if source.slot != cells.source.slot:
-                found.columns, columns = source.var.index, cells.var.index
-            attributions = (
-                found.reindex(columns=columns, fill_value=0).reindex(cells.names).to_numpy()
-            )
+            attributions = _attributions(fit, cells, groupby, *fit.read(layer, use_raw, values))
         ranks = _wilcoxon_ranks(cells)
 
+    summary = cells.summary
     sizes, names = summary.sizes[:, None], gene_labels(adata, cells.var, gene_symbols)
+    bits, fold_changes = information_shares(summary.shares), summary.fold_changes()
     measures = {
-        "attribution": attributions,
+        "attribution": np.full(bits.shape, np.nan) if attributions is None else attributions,
         "bits": bits,
-        "log2_fold_change": summary.fold_changes(),
+        "log2_fold_change": fold_changes,
         "expressing": summary.detected / sizes,
         "expressing_elsewhere": (summary.detected.sum(axis=0) - summary.detected)
         / (sizes.sum() - sizes),
         "wilcoxon_rank": ranks,
     }
-    by_network = ~np.isnan(attributions)
-    best = np.where(by_network, rank_genes(attributions, summary.fold_changes()), rank_genes(bits))
+    best = rank_genes(bits) if attributions is None else rank_genes(attributions, fold_changes)
     best = best[:, :n_genes]
     return pd.DataFrame(
         {
@@ -106,6 +97,20 @@ def markers(
             },
         }
     )
+
+
+def _attributions(
+    fit: StoredFit, cells: Labelled, groupby: str | None, source: Source, expression: Expression
+) -> np.ndarray:
+    """The network's scores, for the clusters and genes of ``cells``."""
+    grouping = fit.grouping(groupby)
+    theirs, ours = source.var.index, cells.var.index
+    if source.slot == cells.source.slot:
+        # Names can repeat, and positions cannot.
+        theirs = source.expression.columns
+        ours = cells.source.expression.columns[cells.source.candidates]
+    found = pd.DataFrame(group_attributions(fit, expression, grouping), grouping.names, theirs)
+    return found.reindex(columns=ours, fill_value=0).reindex(cells.names).to_numpy()
 
 
 def _wilcoxon_ranks(cells: Labelled) -> np.ndarray:

@@ -9,14 +9,18 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask
-from .._anndata.inputs import Request, read_inputs
+from .._anndata.inputs import Request, read_embedding, read_inputs
 from .._anndata.writing import write_graph
+from .._expression.batches import harmonize
 from .._expression.values import Values
-from .._space import PAPER_GRAPH, SpaceRecipe, build_space
+from .._graph.weights import Graph
+from .._space.layout import for_cosines, lay_out
+from .._space.recipe import PAPER_GRAPH, SpaceRecipe
+from .._space.space import link_layout, link_points
 from .._threads import thread_budget
 
 # Enhancement weighs a cell by its similarity to all others, which a constant component swamps.
-_RECIPES = {"scx": SpaceRecipe(lift=0), "paper": PAPER_GRAPH}
+_RECIPES = {"scx": SpaceRecipe(lift=0, most_probes=96), "paper": PAPER_GRAPH}
 
 
 def ne_graph(
@@ -39,7 +43,7 @@ def ne_graph(
     """Build a neighbour graph of the cells, denoised by Network Enhancement.
 
     Each cell is linked to its most similar cells, passing over links that diffusion on the graph
-    does not support. The options not described here are in :doc:`/options`.
+    does not support. With `use_rep`, no expression is read. Other options are in :doc:`/options`.
 
     Parameters
     ----------
@@ -67,14 +71,24 @@ def ne_graph(
     arguments.check_target(adata, key_added, copy=copy)
     arguments.one_of("flavor", flavor, _RECIPES)
     request = Request(layer, use_raw, values, mask_var, mask_obs, use_rep, batch_key=batch_key)
+    recipe, source = replace(_RECIPES[flavor], enhance=enhance), None
     with thread_budget(n_jobs):
-        source, inputs = read_inputs(adata, request)
-        arguments.neighbor_count(n_neighbors, inputs.expression.n_cells)
-        space = build_space(inputs, replace(_RECIPES[flavor], enhance=enhance), n_neighbors)
+        if use_rep is None:
+            source, inputs = read_inputs(adata, request)
+            rows = inputs.expression.rows
+            arguments.neighbor_count(n_neighbors, len(rows))
+            layout = lay_out(inputs, recipe)
+            components, neighbors = layout.components, link_layout(layout, recipe, n_neighbors)
+        else:
+            rows, embedding, batches = read_embedding(adata, request)
+            arguments.neighbor_count(n_neighbors, len(rows))
+            components = harmonize(for_cosines(embedding), batches)
+            neighbors = link_points(components, recipe, n_neighbors)
+        graph = Graph.of(neighbors, weighted=recipe.weighted)
 
     adata = adata.copy() if copy else adata
     params = {"enhance": bool(enhance), "flavor": flavor, **request.record()}
-    write_graph(adata, key_added, space.graph, space.components, inputs.expression.rows, params)
-    adata.uns[key_added]["source"] = source.record()
+    write_graph(adata, key_added, graph, components, rows, params)
+    adata.uns[key_added]["source"] = None if source is None else source.record()
     logging.info("    finished", time=started, deep=f"added the graph {key_added!r}")
     return adata if copy else None

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from anndata import AnnData
 from scanpy import logging
 
@@ -17,7 +18,7 @@ from .._anndata.writing import cluster_labels, spread, write_graph, write_labels
 from .._placement import describe_reference
 from .._selection.confidence import label_confidence
 from .._selection.start import MAX_CLUSTERS, Start
-from .._space import Space
+from .._space.space import Space
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,10 @@ class Clustering:
     start: Start | None
     params: dict[str, Any]
     model: dict[str, Any]
+    #: Tables for the user, which go beside the model.
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: Each cell's inputs besides its genes.
+    context: np.ndarray | None = None
 
 
 def check_count_or_resolution(
@@ -82,7 +87,10 @@ def write_clustering(adata: AnnData, key: str, request: Request, result: Cluster
     adata.obs[f"{key}_confidence"] = spread(confidence, rows, adata.n_obs, np.nan)
     adata.obs[f"{key}_leaf"] = spread(result.leaves.astype(np.int32), rows, adata.n_obs, -1)
     write_graph(adata, key, space.graph, result.embedding, rows, params)
-    adata.uns[key] |= {"model": model, "structureless": structureless}
+    adata.uns[key] |= {"model": model, "structureless": structureless, **result.tables}
+    adata.obsm.pop(f"{key}_context", None)
+    if result.context is not None:
+        adata.obsm[f"{key}_context"] = spread(result.context, rows, adata.n_obs, 0)
     if structureless:
         logging.warning(
             "No structure beyond depth and noise was found, so all cells form one cluster. "

@@ -1,7 +1,8 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, replace
+from functools import lru_cache
 from typing import Any, Literal
 
 import numpy as np
@@ -13,11 +14,10 @@ from sklearn.metrics import silhouette_score
 from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
 from .._anndata.inputs import Request, Restriction, read_inputs, read_labels
-from .._anndata.writing import spread
 from .._contrastive.recipe import RECIPES
 from .._expression.values import Values
 from .._selection.start import find_start
-from .._space import build_space
+from .._space.space import build_space
 from .._threads import thread_budget
 from . import _fitting
 
@@ -107,52 +107,25 @@ def igclaps(
         layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
     )
     key, seed = _fitting.result_key("igclaps", key_added, request), arguments.resolve_seed(rng)
-    counts: list[Any] = np.ravel(np.array(n_clusters, object)).tolist()
-    if len(counts) != 1:
-        for count in counts or [0]:
-            arguments.whole_number("each of n_clusters", count, 2, adata.n_obs - 1)
-
     with thread_budget(n_jobs):
-        results = [
-            cluster(
-                adata, request, count, resolution, flavor, seed,
-                given_n_neighbors=n_neighbors, epochs=epochs, mask_rate=mask_rate,
-                adaptive_sampling=adaptive_sampling, neighbor_positives=neighbor_positives,
-                cluster_head=cluster_head, device=device, monitor=monitor,
-            )
-            for count in counts
-        ]  # fmt: skip
-        silhouettes = [_silhouette(result) for result in results] if len(counts) > 1 else [0]
-        result = results[int(np.argmax(silhouettes))]
-        history, context = result.model.pop("history"), result.model.pop("context")
+        result = cluster(
+            adata, request, n_clusters, resolution, flavor, seed,
+            given_n_neighbors=n_neighbors, epochs=epochs, mask_rate=mask_rate,
+            adaptive_sampling=adaptive_sampling, neighbor_positives=neighbor_positives,
+            cluster_head=cluster_head, device=device, monitor=monitor,
+        )  # fmt: skip
         adata = adata.copy() if copy else adata
         _fitting.write_clustering(adata, key, request, result)
-
-    adata.uns[key]["history"] = pd.DataFrame(history).rename_axis("epoch")
-    if len(counts) > 1:
-        adata.uns[key]["silhouettes"] = pd.DataFrame(
-            {"n_clusters": counts, "silhouette": silhouettes}
-        )
-    adata.obsm.pop(f"{key}_context", None)
-    if context.size:
-        adata.obsm[f"{key}_context"] = spread(context, result.space.expression.rows, adata.n_obs, 0)
     logging.info(
         f"    found {result.labels.max() + 1} clusters", time=started, deep=f"added {key!r}"
     )
     return adata if copy else None
 
 
-def _silhouette(result: _fitting.Clustering) -> float:
-    size = min(len(result.labels), 5000)
-    return float(
-        silhouette_score(result.embedding, result.labels, sample_size=size, random_state=0)
-    )
-
-
 def cluster(
     adata: AnnData,
     request: Request,
-    n_clusters: int | None,
+    n_clusters: int | Sequence[int] | None,
     resolution: float | None,
     flavor: str,
     seed: int,
@@ -169,54 +142,79 @@ def cluster(
     _fitting.check_count_or_resolution(
         n_clusters, resolution, flavor, needs_count=recipe.start is None
     )
+    counts: list[Any] = np.ravel(np.array(n_clusters, object)).tolist()
+    if len(counts) != 1:
+        for count in counts or [0]:
+            arguments.whole_number("each of n_clusters", count, 2, adata.n_obs - 1)
     truth = None if monitor is None else read_labels(adata, monitor, "monitor").codes
     source, inputs = read_inputs(adata, request)
     n_cells = inputs.expression.n_cells
-    _fitting.check_count(n_clusters, n_cells)
+    for count in counts:
+        _fitting.check_count(count, n_cells)
     arguments.neighbor_count(given_n_neighbors, n_cells)
 
     from .._contrastive.fit import fit_igclaps
     from .._contrastive.runtime import resolve_device
 
-    on_device, rng = resolve_device(device), np.random.default_rng(seed)
-    space = build_space(
-        inputs, recipe.space, given_n_neighbors or recipe.neighbors_for(n_cells, n_clusters)
-    )
-    start = None
-    if recipe.start is not None:
-        start = find_start(space, recipe.start, n_clusters, resolution or 1, rng)
-    fit = fit_igclaps(
-        space,
-        recipe,
-        None if start is None else start.labels,
-        n_clusters,
-        truth=None if truth is None else truth[inputs.expression.rows],
-        device=on_device,
-        rng=rng,
-    )
-    return _fitting.Clustering(
-        method="igclaps",
-        source=source,
-        space=space,
-        labels=fit.labels,
-        leaves=fit.labels,
-        leaf_clusters=np.arange(fit.labels.max() + 1),
-        embedding=fit.embedding,
-        start=start,
-        params={
-            "flavor": flavor,
-            "rng": seed,
-            "resolution": resolution,
-            "given_n_neighbors": given_n_neighbors,
-            **{name: getattr(recipe, name) for name in training},
-        },
-        model={
-            "architecture": asdict(recipe.architecture),
-            "first_layer": asdict(fit.first_layer),
-            "weights": fit.weights,
-            "reference_inputs": fit.inputs[space.reference],
-            "reference_context": fit.context[space.reference],
-            "history": fit.history,
-            "context": fit.context,
-        },
-    )
+    on_device = resolve_device(device)
+    space_with = lru_cache(1)(lambda k: build_space(inputs, recipe.space, k))
+
+    def train(count: int | None) -> _fitting.Clustering:
+        rng, start = np.random.default_rng(seed), None
+        space = space_with(given_n_neighbors or recipe.neighbors_for(n_cells, count))
+        if recipe.start is not None:
+            start = find_start(space, recipe.start, count, resolution or 1, rng)
+        fit = fit_igclaps(
+            space,
+            recipe,
+            None if start is None else start.labels,
+            count,
+            truth=None if truth is None else truth[inputs.expression.rows],
+            device=on_device,
+            rng=rng,
+        )
+        return _fitting.Clustering(
+            method="igclaps",
+            source=source,
+            space=space,
+            labels=fit.labels,
+            leaves=fit.labels,
+            leaf_clusters=np.arange(fit.labels.max() + 1),
+            embedding=fit.embedding,
+            start=start,
+            params={
+                "flavor": flavor,
+                "rng": seed,
+                "resolution": resolution,
+                "given_n_neighbors": given_n_neighbors,
+                **{name: getattr(recipe, name) for name in training},
+            },
+            model={
+                "architecture": asdict(recipe.architecture),
+                "first_layer": asdict(fit.first_layer),
+                "weights": fit.weights,
+                "reference_inputs": fit.inputs[space.reference],
+                "reference_context": fit.context[space.reference],
+            },
+            tables={"history": pd.DataFrame(fit.history).rename_axis("epoch")},
+            context=fit.context if fit.context.size else None,
+        )
+
+    return train(counts[0]) if len(counts) == 1 else _best_by_silhouette(train, counts)
+
+
+def _best_by_silhouette(
+    train: Callable[[int], _fitting.Clustering], counts: list[int]
+) -> _fitting.Clustering:
+    scores: list[float] = []
+
+    def silhouette(result: _fitting.Clustering) -> float:
+        size = min(len(result.labels), 5000)
+        scores.append(
+            silhouette_score(result.embedding, result.labels, sample_size=size, random_state=0)
+        )
+        return scores[-1]
+
+    best = max(map(train, counts), key=silhouette)
+    best.tables["silhouettes"] = pd.DataFrame({"n_clusters": counts, "silhouette": scores})
+    return best

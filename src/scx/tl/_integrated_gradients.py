@@ -117,6 +117,7 @@ def integrated_gradients(
         source.var.index,
         scores,
         summary,
+        raised_first=True,
     )
     result["params"] |= {"key": key, "baseline": baseline, "max_cells": max_cells}
     if per_cell is not None:

@@ -19,8 +19,8 @@ from .._explanation.gradients import stored_network
 from .._explanation.margins import group_logits, stored_totals
 from .._expression.matrix import Expression
 from .._expression.values import Values
-from .._graph.neighbors import Neighbors, query_neighbors
-from .._placement import PLACING_NEIGHBORS, are_strange, uncorrected
+from .._graph.neighbors import NeighborIndex, Neighbors
+from .._placement import PLACING_NEIGHBORS, are_strange, index_reference, uncorrected
 from .._selection.levels import nearest_leaves
 from .._sparse import as_csr
 from .._threads import thread_budget
@@ -98,9 +98,10 @@ def predict(
         source = read_source(query, layer=layer, use_raw=use_raw, values=values)
         expression, places = _match_genes(query, source, fit, match_on)
         warn_of_empty_cells(expression, query.n_obs)
-        leaves, neighbors, detected = _place(fit, expression, places, device)
         stored = fit.model["reference"]
-        strange = are_strange(neighbors, detected, stored, rejection_rate)
+        index = index_reference(uncorrected(stored))
+        leaves, neighbors, detected = _place(fit, index, expression, places, device)
+        strange = are_strange(neighbors, detected, stored, index, rejection_rate)
 
     groups = np.where(strange, -1, grouping.of_leaf[leaves])
     agreeing = grouping.of_leaf[stored["leaves"][neighbors.indices]] == groups[:, None]
@@ -143,8 +144,8 @@ def _match_genes(
         raise ValueError(
             f"The query lacks genes that carry {missing:.0%} of the model's variance; the limit is "
             f"{_MOST_MISSING:.0%}. Its names begin {arguments.listed(theirs[:3])}, and the model's "
-            f"{arguments.listed(ours[:3])}. Pass match_on, or cluster the reference "
-            "on shared genes."
+            f"{arguments.listed(ours[:3])}. Pass match_on, or cluster the reference on shared "
+            "genes."
         )
     # Each cell is scaled over the shared genes, to the total that those had in the reference.
     whole = source.expression
@@ -163,7 +164,11 @@ def _match_genes(
 
 
 def _place(
-    fit: StoredFit, expression: Expression, places: np.ndarray, device: str | None
+    fit: StoredFit,
+    index: NeighborIndex,
+    expression: Expression,
+    places: np.ndarray,
+    device: str | None,
 ) -> tuple[np.ndarray, Neighbors, np.ndarray]:
     """Each cell's leaf, nearest reference cells, and number of chosen genes detected."""
     model, stored, projection = fit.model, fit.model["reference"], fit.projection
@@ -184,7 +189,7 @@ def _place(
             )
         )
         points = projection(values) + shift
-        near = query_neighbors(points, anchors, PLACING_NEIGHBORS)
+        near = index.search(points, PLACING_NEIGHBORS)
         if by_network:
             output = layer.of_genes(values) + layer.of_genes(as_csr(filler[None]))
         else:

@@ -16,7 +16,7 @@ from .._bottleneck.recipe import RECIPES
 from .._expression.values import Values
 from .._selection.levels import fit_levels
 from .._selection.start import find_start
-from .._space import build_space
+from .._space.space import build_space
 from .._sparse import group_sums, normalize_rows
 from .._threads import thread_budget
 from . import _fitting
