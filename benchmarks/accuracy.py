@@ -13,8 +13,10 @@ from common import (
     load,
     n_types,
     parse,
+    rarest_f1,
     scanpy_components,
     scanpy_neighbors,
+    score,
     show,
 )
 from joblib import Parallel, delayed
@@ -28,10 +30,6 @@ from scx._selection.strength import Exponents
 
 METHODS = ("sccfib", "igclaps")
 TARGETS = {"sccfib": (0.72, 0.73), "igclaps": (0.71, 0.72)}
-
-
-def scores(adata, key):
-    return scx.metrics.agreement(adata, TRUTH, key).iloc[0].to_dict()
 
 
 def confidence_auroc(adata, key):
@@ -71,7 +69,7 @@ def run_dataset(folder, name, seeds, methods):
             adata.obs["leiden"] = (
                 leiden_with_count(work, count, seed) if given else leiden_labels(work, seed)
             )
-            rows.append({**base, "method": "leiden", **scores(adata, "leiden")})
+            rows.append({**base, "method": "leiden", **score(adata, "leiden")})
             for method in methods:
                 # Each seed also sees the cells in another order.
                 order = (
@@ -93,7 +91,7 @@ def run_dataset(folder, name, seeds, methods):
                         "X_igclaps": purity(cells, cells.obsm["X_igclaps"]),
                         "no contrast": purity(cells, plain.obsm["X_igclaps"]),
                     }
-                rows.append({**base, "method": method, **scores(cells, method), **row})
+                rows.append({**base, "method": method, **score(cells, method), **row})
     return rows
 
 
@@ -179,10 +177,10 @@ def run_ablation(folder, name):
     for variant, recipe in ablations().items():
         sccfib_recipe.RECIPES["scx"] = recipe
         scx.tl.sccfib(adata, n_types(adata))
-        row = {"dataset": name, "variant": variant, "true count": scores(adata, "sccfib")["ARI"]}
+        row = {"dataset": name, "variant": variant, "true count": score(adata, "sccfib")["ARI"]}
         if not recipe.random_starts:
             scx.tl.sccfib(adata)
-            row["no arguments"] = scores(adata, "sccfib")["ARI"]
+            row["no arguments"] = score(adata, "sccfib")["ARI"]
             # A variant changes the scale of the strengths, so each gets its own threshold too.
             model = adata.uns["sccfib"]["model"]
             for step, factor in enumerate(np.geomspace(1 / 3, 4, 51)):
@@ -213,27 +211,18 @@ def ablation_table(args):
     show("Ablations of sccfib, one seed", pd.DataFrame(rows).T)
 
 
-def best_f1(adata, key, kind):
-    counts = pd.crosstab(adata.obs[TRUTH], adata.obs[key])
-    return (2 * counts.loc[kind] / (counts.loc[kind].sum() + counts.sum())).max()
-
-
 def rare_table(args):
     cases = {
-        "40 Jurkat cells": (load(args.data, "jurkat_rare_log"), "Jurkat"),
-        "0.2% of 50,000, one other type": (
-            scx.datasets.simulate(50_000, n_types=[0.998, 0.002]),
-            "type 1",
-        ),
-        "0.2% of 50,000, three others": (
-            scx.datasets.simulate(50_000, n_types=[0.5, 0.3, 0.198, 0.002]),
-            "type 3",
+        "40 Jurkat cells": load(args.data, "jurkat_rare_log"),
+        "0.2% of 50,000, one other type": scx.datasets.simulate(50_000, n_types=[0.998, 0.002]),
+        "0.2% of 50,000, three others": scx.datasets.simulate(
+            50_000, n_types=[0.5, 0.3, 0.198, 0.002]
         ),
     }
-    for case, (adata, kind) in cases.items():
+    for case, adata in cases.items():
         for method in args.methods:
             getattr(scx.tl, method)(adata)
-            check(f"{method}: F1 of {case}", best_f1(adata, method, kind), 0.95)
+            check(f"{method}: F1 of {case}", rarest_f1(adata, method), 0.95)
 
 
 PARTS = {"main": main_table, "ablations": ablation_table, "rare": rare_table}

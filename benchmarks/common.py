@@ -9,6 +9,9 @@ import numpy as np
 import pandas as pd
 import scanpy as sc
 from anndata import AnnData
+from matplotlib import pyplot as plt
+
+import scx
 
 ACCURACY_SET = [
     "yan", "deng", "pollen_300", "darmanis", "cellbench_5cl_celseq2", "baron_mouse", "pbmc3k",
@@ -28,9 +31,14 @@ def parse(description, parts=(), **options):
         many = isinstance(default, list)
         kind = type(default[0] if many else default)
         parser.add_argument(f"--{name}", default=default, type=kind, nargs="+" if many else None)
+    quieten()
+    return parser.parse_args()
+
+
+def quieten():
     sc.settings.verbosity = 0
     warnings.simplefilter("ignore")
-    return parser.parse_args()
+    plt.switch_backend("agg")
 
 
 def load(folder, name):
@@ -47,9 +55,9 @@ def timed(call, *args, **kwargs):
     return time.perf_counter() - started
 
 
-def scanpy_components(adata, logged=False):
-    """The first half of scanpy's tutorial recipe, on a copy."""
-    work = AnnData(adata.X.copy(), obs=adata.obs[[]], var=adata.var[[]])
+def scanpy_components(adata, logged=False, copy=True):
+    """The first half of scanpy's tutorial recipe. Without ``copy`` it overwrites the counts."""
+    work = AnnData(adata.X.copy() if copy else adata.X, obs=adata.obs[[]], var=adata.var[[]])
     if not logged:
         sc.pp.normalize_total(work)
         sc.pp.log1p(work)
@@ -59,8 +67,9 @@ def scanpy_components(adata, logged=False):
 
 
 def scanpy_neighbors(work, **options):
-    # Exact search is the fastest back end up to about this size, and works in every version.
-    sc.pp.neighbors(work, transformer="sklearn", **options)
+    """With whichever back end is the faster at this size."""
+    backend = "sklearn" if work.n_obs <= 30_000 else "pynndescent"
+    sc.pp.neighbors(work, transformer=backend, **options)
 
 
 def leiden_labels(work, seed=0, resolution=1.0):
@@ -86,9 +95,9 @@ def leiden_with_count(work, count, seed=0):
     return min(tried, key=lambda labels: abs(found_in(labels) - count))
 
 
-def leiden_pipeline(adata, seed=0, logged=False):
+def leiden_pipeline(adata, seed=0, logged=False, copy=True):
     """From counts to ``obs["leiden"]``."""
-    work = scanpy_components(adata, logged)
+    work = scanpy_components(adata, logged, copy)
     scanpy_neighbors(work)
     adata.obs["leiden"] = leiden_labels(work, seed)
     return work
@@ -106,3 +115,38 @@ def check(name, value, low=-np.inf, high=np.inf):
         f"{'met   ' if low <= value <= high else 'MISSED'} {name}: {value:.3f} ({bound})",
         flush=True,
     )
+
+
+def score(adata, key):
+    return scx.metrics.agreement(adata, TRUTH, key).iloc[0]
+
+
+def rarest_f1(adata, key):
+    counts = pd.crosstab(adata.obs[TRUTH], adata.obs[key])
+    rarest = counts.loc[counts.sum(axis=1).idxmin()]
+    return (2 * rarest / (rarest.sum() + counts.sum())).max()
+
+
+def log_normalised(adata):
+    work = AnnData(adata.X.copy(), obs=adata.obs.copy(), var=adata.var[[]], uns=dict(adata.uns))
+    sc.pp.normalize_total(work, target_sum=1e4)
+    sc.pp.log1p(work)
+    return work
+
+
+def rank_by_wilcoxon(work, column):
+    """Store the ranking under the column's name, with "_genes" added."""
+    sc.tl.rank_genes_groups(work, column, method="wilcoxon", key_added=f"{column}_genes")
+    return f"{column}_genes"
+
+
+def save_figure(folder, name):
+    folder.mkdir(parents=True, exist_ok=True)
+    plt.savefig(folder / f"{name}.png", dpi=80, bbox_inches="tight")
+    plt.close("all")
+
+
+def draw_tsne(adata, method):
+    """The method's embedding, by true and by found labels."""
+    sc.tl.tsne(adata, use_rep=f"X_{method}")
+    sc.pl.tsne(adata, color=[TRUTH, method], wspace=0.5, show=False)

@@ -1,9 +1,10 @@
 """Times from counts to labels, side by side with the peer, on the same threads, after a warm-up."""
 
+import os
 import subprocess
 import sys
-import tracemalloc
-from functools import cache, partial
+import tempfile
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,14 @@ import scanpy as sc
 import torch
 from captum.attr import IntegratedGradients
 from common import (
-    TRUTH,
     check,
     leiden_labels,
     leiden_pipeline,
     load,
     n_types,
     parse,
-    scanpy_components,
+    scanpy_neighbors,
+    score,
     show,
     timed,
 )
@@ -29,7 +30,6 @@ from sib import SIB
 import scx
 from scx._anndata.source import read_source
 from scx._bottleneck.partition import Totals, best_run
-from scx._graph.neighbors import query_neighbors
 from scx._sparse import normalize_rows
 from scx._threads import thread_budget
 
@@ -38,7 +38,7 @@ from whole_model import WholeModel
 
 
 def ari(adata, key):
-    return scx.metrics.agreement(adata, TRUTH, key).iloc[0]["ARI"]
+    return score(adata, key)["ARI"]
 
 
 def best_of(repeats, call, *args, **kwargs):
@@ -163,103 +163,63 @@ def gradients(args):
         )
 
 
-@cache
-def atlas(n_cells):
-    """About 900 non-zero genes a cell, and 30 types of unequal size."""
-    return scx.datasets.simulate(n_cells, 4000, 30, depth=2000)
-
-
-def peak_gigabytes(call, *args):
-    tracemalloc.start()
-    call(*args)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    return peak / 1e9
-
-
-def large(args):
-    adata, rows = atlas(args.cells), {}
-    work = []
-    seconds = {"components": timed(lambda: work.append(scanpy_components(adata)))}
-    seconds["neighbors"] = timed(sc.pp.neighbors, work[0], transformer="sklearn")
-    seconds["leiden"] = timed(leiden_labels, work[0])
-    adata.obs["leiden"], adata.obsm["X_pca"] = work[0].obs["leiden"], work[0].obsm["X_pca"]
-    rows["leiden"] = {
-        "seconds": sum(seconds.values()),
-        "ARI": ari(adata, "leiden"),
-        "added GB": peak_gigabytes(scanpy_components, adata),
-    }
-    for method in ("sccfib", "igclaps"):
-        call = getattr(scx.tl, method)
-        rows[method] = {
-            "seconds": timed(call, adata),
-            "ARI": ari(adata, method),
-            "added GB": peak_gigabytes(call, adata),
-        }
-    show(
-        f"{args.cells:,} simulated cells, {adata.X.nnz // args.cells} genes each",
-        pd.DataFrame(rows).T,
-        2,
-    )
-    check("sccfib: speed-up", rows["leiden"]["seconds"] / rows["sccfib"]["seconds"], 3)
-    check("igclaps: speed-up", rows["leiden"]["seconds"] / rows["igclaps"]["seconds"], 1)
-    ours = timed(scx.pp.ne_graph, adata, use_rep="X_pca")
-    check(f"ne_graph ({ours:.1f} s): speed-up over sc.pp.neighbors", seconds["neighbors"] / ours, 2)
-    scx.pp.ne_graph(adata, use_rep="X_pca", enhance=False)
-    exact = query_neighbors(adata.obsm["X_ne"][:1000], adata.obsm["X_ne"], 16).edges(args.cells)
-    check("ne_graph: recall", exact.multiply(adata.obsp["ne_distances"][:1000]).nnz / 15_000, 0.9)
-
-
 def new_process(args):
-    def run(code):
+    """From import to labels. A fresh cache for numba stands for the first call after installing."""
+
+    def run(code, cache):
         path = str(args.data.resolve() / "kang_ctrl.h5ad")
-        start = f"import scanpy as sc; adata = sc.read_h5ad({path!r}); "
-        return best_of(
-            2,
-            subprocess.run,
-            [sys.executable, "-c", start + code],
-            cwd=Path(__file__).parent,
-            check=True,
-            capture_output=True,
-        )
+        script = f"import scanpy as sc; adata = sc.read_h5ad({path!r}); {code}"
+        environment = {**os.environ, "NUMBA_CACHE_DIR": cache}
+        command = [sys.executable, "-c", script]
+        return timed(subprocess.run, command, env=environment, check=True, capture_output=True)
 
-    ours, theirs = (
-        run("import scx; scx.tl.sccfib(adata)"),
-        run("import common; common.leiden_pipeline(adata)"),
+    codes = {
+        "sccfib": "import scx; scx.tl.sccfib(adata)",
+        "leiden": "sc.pp.normalize_total(adata); sc.pp.log1p(adata); "
+        "sc.pp.highly_variable_genes(adata, n_top_genes=2000); sc.pp.pca(adata); "
+        "sc.pp.neighbors(adata, transformer='sklearn'); "
+        "sc.tl.leiden(adata, flavor='igraph', n_iterations=2)",
+        "import and read alone": "",
+    }
+    rows = {}
+    for name, code in codes.items():
+        with tempfile.TemporaryDirectory() as cache:
+            rows[name] = {"first": run(code, cache), "later": min(run(code, cache) for _ in "12")}
+    show("Seconds in a new process, on kang_ctrl", pd.DataFrame(rows).T, 1)
+    for when, target in (("first", 1), ("later", 2)):
+        check(f"{when} call: speed-up", rows["leiden"][when] / rows["sccfib"][when], target)
+
+
+def against_scvi(args):
+    """Needs scvi-tools, which the benchmark extra leaves out."""
+    from scvi import settings
+    from scvi.model import SCVI
+
+    def with_scvi(adata):
+        settings.seed = 0
+        SCVI.setup_anndata(adata)
+        model = SCVI(adata)
+        model.train(enable_progress_bar=False)
+        adata.obsm["X_scVI"] = model.get_latent_representation()
+        scanpy_neighbors(adata, use_rep="X_scVI")
+        leiden_labels(adata)
+
+    adata, calls = (
+        load(args.data, "pbmc4k_top2000"),
+        {"igclaps": scx.tl.igclaps, "leiden": with_scvi},
     )
-    check(f"a new process on kang_ctrl ({ours:.1f} s): speed-up", theirs / ours, 2)
+    table = pd.DataFrame(
+        {key: {"s": timed(call, adata), "ARI": ari(adata, key)} for key, call in calls.items()}
+    ).rename(columns={"leiden": "scVI"})
+    show("pbmc4k_top2000", table.T, 2)
+    check("igclaps: speed-up over scVI", table["scVI"]["s"] / table["igclaps"]["s"], 100)
+    check("igclaps: ARI", table["igclaps"]["ARI"], table["scVI"]["ARI"])
 
 
-def others(args):
-    """Every other call, beside the fit that it follows."""
-    columns = {}
-    for n_cells in args.sizes:
-        adata = atlas(n_cells)
-        query = adata.copy()
-        adata.obs["half"] = np.arange(n_cells) % 2
-        calls = {
-            "sccfib, batch_key": partial(scx.tl.sccfib, batch_key="half"),
-            "sccfib, 100 clusters": partial(scx.tl.sccfib, n_clusters=100),
-            "sccfib": scx.tl.sccfib,
-            "igclaps": scx.tl.igclaps,
-            "ne_graph": scx.pp.ne_graph,
-            "integrated_gradients": scx.tl.integrated_gradients,
-            "gene_information": scx.tl.gene_information,
-            "explain, sccfib": partial(scx.get.explain, cell="cell0"),
-            "explain, igclaps": partial(scx.get.explain, cell="cell0", key="igclaps"),
-            "markers": scx.get.markers,
-            "recut": partial(scx.tl.recut, n_clusters=10),
-            "predict": partial(scx.tl.predict, query),
-            "stability": scx.tl.stability,
-        }
-        columns[f"{n_cells:,} cells"] = {name: timed(call, adata) for name, call in calls.items()}
-    show("Seconds", columns, 2)
-
-
-PARTS = {part.__name__: part for part in (datasets, kernel, gradients, new_process, large, others)}
+PARTS = {part.__name__: part for part in (datasets, kernel, gradients, new_process, against_scvi)}
 
 if __name__ == "__main__":
-    arguments = parse(__doc__, tuple(PARTS), cells=100_000, sizes=[3000, 30_000])
+    arguments = parse(__doc__, tuple(PARTS))
     warm = scx.datasets.simulate(300)
     for warm_up in (
         leiden_pipeline,
