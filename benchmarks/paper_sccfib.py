@@ -79,7 +79,10 @@ def scores(args):
 
 
 def views(args):
-    variants = {"genes": {"alpha": 1, "neighbors_key": "plain"}}
+    variants = {
+        "genes": {"alpha": 1, "neighbors_key": "plain"},
+        "genes, no size term": {"alpha": 1, "beta": np.inf, "neighbors_key": "plain"},
+    }
     for (view, alpha), graph in product({"graph": 0, "both": None}.items(), GRAPHS):
         variants[f"{view}, {graph}"] = {"alpha": alpha, "neighbors_key": graph}
     rows = {}

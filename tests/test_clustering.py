@@ -4,9 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import METHODS, ari, contents, fit, real
+from scipy import stats
 from sklearn.metrics import roc_auc_score
 
 import scx
+from scx.datasets._counts import draw_counts
 
 both = pytest.mark.parametrize("method", METHODS)
 
@@ -204,3 +206,13 @@ def test_simulation_is_seeded_and_can_imitate(simulated):
         simulated.var["marker_of"][imitation.uns["gene_information"]["names"]["type 2"][:10]]
         == "type 2"
     ).all()
+
+
+@pytest.mark.parametrize("mean", [0.05, 1, 15, 300])
+@pytest.mark.parametrize("shape", [0.3, 50])
+def test_simulated_counts_are_negative_binomial(mean, shape):
+    means, shapes = np.full((2000, 50), mean, "f4"), np.full(50, shape, "f4")
+    counts = draw_counts(means, shapes, np.random.default_rng(0)).toarray().ravel()
+    law = stats.nbinom(shape, shape / (shape + mean))
+    marks = law.ppf([0.1, 0.5, 0.9, 0.99])
+    np.testing.assert_allclose((counts[:, None] <= marks).mean(axis=0), law.cdf(marks), atol=0.006)

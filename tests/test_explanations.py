@@ -288,3 +288,12 @@ def test_subclusters_can_be_explained(method):
     assert set(adata.var["marker_of"][markers["gene"][markers["cluster"] == "b,1"]]) == {"type 2"}
     with refused(adata, "has no label"):
         scx.get.explain(adata, adata.obs_names[adata.obs[key] == "a"][0], key=key)
+
+
+def test_of_equal_shares_the_higher_ranked_markers_name_the_cluster(fitted):
+    scx.tl.gene_information(fitted)
+    genes = top(fitted, "gene_information", "0", 50)
+    markers = {"late": genes[40:43], "early": genes[:2]}
+    assert scx.metrics.ranking_overlap(fitted, "gene_information", markers).names["0"] == "early"
+    markers["twin"] = genes[:2]
+    assert pd.isna(scx.metrics.ranking_overlap(fitted, "gene_information", markers).names["0"])

@@ -11,6 +11,7 @@ from helpers import METHODS, ari, fit, scaled
 import scx
 from scx._bottleneck.recipe import RECIPES as SCCFIB
 from scx._contrastive.recipe import RECIPES as IGCLAPS
+from scx._space.recipe import SpaceRecipe
 
 both = pytest.mark.parametrize("method", METHODS)
 
@@ -110,3 +111,10 @@ def test_dask_on_separate_processes_survives_a_lost_worker(atlas, tmp_path):
     assert (tmp_path / "ended").exists()
     assert hasattr(lazy.X, "dask")
     assert ari(lazy.obs["sccfib"], scx.tl.sccfib(atlas, copy=True).obs["sccfib"]) >= 0.95
+
+
+def test_faint_small_types_are_resolved_above_the_sample_size():
+    adata = scx.datasets.simulate(16_000, 6000, 20, n_markers=60, depth=1000)
+    SCCFIB["scx"] = replace(SCCFIB["scx"], space=SpaceRecipe())
+    scx.tl.sccfib(adata)
+    assert scx.metrics.agreement(adata, "cell_type", "sccfib")["recovered"].item() >= 0.9

@@ -33,7 +33,8 @@ class Graph:
 def shared_neighbor_graph(edges: sparse.csr_matrix) -> sparse.csr_matrix:
     """Scale each edge by the Jaccard index of its ends' neighbourhoods, and symmetrise."""
     directed = with_values(edges, edges.data * _overlaps(edges.indptr, edges.indices))
-    return as_csr((directed + directed.T) * 0.5)
+    # The order of the edges breaks ties between communities.
+    return as_csr((directed + directed.T) * 0.5).sorted_indices()
 
 
 def union_graph(neighbors: Neighbors) -> sparse.csr_matrix:

@@ -88,16 +88,17 @@ def simulate(
         if trajectory:
             time = generator.uniform(0, len(types) - 1, n_cells)
         batch = generator.permutation(n_cells) % n_batches
-        effects = generator.lognormal(0, batch_effect * (n_batches > 1), (n_batches, len(var)))
+        effects = generator.lognormal(0, batch_effect, (n_batches, len(var)))
         totals = depth * generator.lognormal(0, depth_spread, (n_cells, 1))
         shapes = 1 / (dispersion * generator.lognormal(0, 0.5, len(var)))
-        effects, totals, shapes = (a.astype(np.float32) for a in (effects, totals, shapes))
 
         def draw(task: tuple[slice, np.random.Generator]) -> sparse.csr_matrix:
             cells, own = task
-            means = population.means(time[cells], own) * effects[batch[cells]]
-            means *= totals[cells] / means.sum(axis=1, keepdims=True)
-            return draw_counts(means, shapes, own)
+            means = population.means(time[cells], own)
+            if n_batches > 1:
+                means *= effects[batch[cells]]
+            means *= (totals[cells] / means.sum(axis=1, keepdims=True)).astype(np.float32)
+            return draw_counts(means, shapes.astype(np.float32), own)
 
         parts = blocks(n_cells, max(1, _VALUES_PER_TASK // len(var)))
         chunks = thread_map(draw, zip(parts, generator.spawn(len(parts)), strict=True))

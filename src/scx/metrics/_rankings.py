@@ -19,7 +19,8 @@ class Overlap:
     counts: pd.DataFrame
     #: The same, over the length of the shorter list.
     shares: pd.DataFrame
-    #: Each cluster's best match, missing where that is weak or tied.
+    #: Each cluster's best match, missing where that is weak. Among equal shares, the genes that the
+    #: cluster ranks higher decide; if those tie too, it is missing.
     names: pd.Series
 
 
@@ -66,7 +67,7 @@ def ranking_overlap(
     arguments.whole_number("n_genes", n_genes, 1)
     arguments.number("min_share", min_share, "[0, 1]")
 
-    def top_genes(argument: str, name: str) -> dict[str, set[str]]:
+    def top_genes(argument: str, name: str) -> dict[str, list[str]]:
         rankings = [
             k for k, entry in adata.uns.items() if isinstance(entry, Mapping) and "names" in entry
         ]
@@ -81,24 +82,35 @@ def ranking_overlap(
                 if min_log2fc is not None:
                     kept &= ranking["logfoldchanges"][group] >= min_log2fc
             genes = pd.DataFrame(index=ranking["names"][group][kept][:n_genes])
-            tops[group] = set(gene_labels(adata, genes, gene_symbols))
+            tops[group] = list(dict.fromkeys(gene_labels(adata, genes, gene_symbols)))
         return tops
 
     ours = top_genes("key", key)
     theirs = (
-        top_genes("reference", reference)
+        {name: set(genes) for name, genes in top_genes("reference", reference).items()}
         if isinstance(reference, str)
         else _marker_sets(adata, reference, gene_symbols)
     )
-    counts = pd.DataFrame(
-        [[len(a & b) for b in theirs.values()] for a in ours.values()], list(ours), list(theirs)
+    places = pd.DataFrame(
+        {
+            name: [
+                [place for place, gene in enumerate(top) if gene in genes] for top in ours.values()
+            ]
+            for name, genes in theirs.items()
+        },
+        list(ours),
     )
+    counts = places.map(len)
     shares = counts / np.maximum(
         np.minimum.outer(*([len(s) for s in side.values()] for side in (ours, theirs))), 1
     )
     best = shares.max(axis=1)
-    clear = (best >= min_share) & (best > 0) & (shares.eq(best, axis=0).sum(axis=1) == 1)
-    return Overlap(counts, shares, shares.idxmax(axis=1).where(clear))
+    # Short lists of markers often tie.
+    ranks = (places.map(sum) / counts.clip(lower=1)).where(shares.eq(best, axis=0), np.inf)
+    clear = (
+        (best >= min_share) & (best > 0) & (ranks.eq(ranks.min(axis=1), axis=0).sum(axis=1) == 1)
+    )
+    return Overlap(counts, shares, ranks.idxmin(axis=1).where(clear))
 
 
 def _require_current(adata: AnnData, name: str) -> None:
