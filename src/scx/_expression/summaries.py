@@ -5,10 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import sparse, stats
+from numba import njit
+from scipy import sparse
 
-from .._sparse import add_by_group, group_sums, normalize_rows, with_values
+from .._sparse import add_by_group, normalize_rows, with_values
 from .matrix import Expression, linear
+
+_VALUE_BITS = 31
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,31 @@ def rank_sums(values: sparse.csr_matrix, labels: np.ndarray) -> np.ndarray:
     """Groups by genes: Wilcoxon's sum of ranks. Zeros all tie, so they need no sorting."""
     n_cells, n_genes = values.shape
     zeros = n_cells - np.bincount(values.indices, minlength=n_genes)
-    # The bits of positive floats sort as the floats do, so one sort ranks within every gene.
-    keys = (values.indices.astype(np.int64) << 32) | values.data.view(np.int32)
-    before = np.cumsum(n_cells - zeros) - (n_cells - zeros)
-    above_zeros = stats.rankdata(keys) - before[values.indices] + (zeros[values.indices] - 1) / 2
-    sums = group_sums(with_values(values, above_zeros), labels, labels.max() + 1)
+    # The bits of positive floats sort as the floats do, so one plain sort of gene, value and label
+    # ranks within every gene. That is many times faster than an argsort.
+    label_bits = int(labels.max()).bit_length()
+    keys = values.indices.astype(np.int64) << _VALUE_BITS | values.data.view(np.int32)
+    keys = keys << label_bits | np.repeat(labels, np.diff(values.indptr))
+    keys.sort()
+    sums = np.zeros((labels.max() + 1, n_genes))
+    _add_ranks(keys, label_bits, zeros, sums)
     return sums + np.outer(np.bincount(labels), (zeros + 1) / 2)
+
+
+@njit(cache=True, nogil=True)
+def _add_ranks(keys: np.ndarray, label_bits: int, zeros: np.ndarray, sums: np.ndarray) -> None:
+    """Add each value's rank, less that of its gene's zeros."""
+    start, gene, first_of_gene = 0, -1, 0
+    while start < len(keys):
+        tie, stop = keys[start] >> label_bits, start + 1
+        while stop < len(keys) and keys[stop] >> label_bits == tie:
+            stop += 1
+        if tie >> _VALUE_BITS != gene:
+            gene, first_of_gene = tie >> _VALUE_BITS, start
+        for entry in range(start, stop):
+            label = keys[entry] - (tie << label_bits)
+            sums[label, gene] += (zeros[gene] + start + stop) / 2 - first_of_gene
+        start = stop
 
 
 def rank_genes(scores: np.ndarray, fold_changes: np.ndarray | None = None) -> np.ndarray:
