@@ -6,12 +6,16 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
+import scanpy as sc
 from helpers import METHODS, ari, fit, scaled
 
 import scx
+from scx._anndata.source import read_source
 from scx._bottleneck.recipe import RECIPES as SCCFIB
 from scx._contrastive.recipe import RECIPES as IGCLAPS
+from scx._expression.genes import gene_moments
 from scx._space.recipe import SpaceRecipe
+from scx._space.sampling import sample_cells
 
 both = pytest.mark.parametrize("method", METHODS)
 
@@ -47,6 +51,32 @@ def test_cells_outside_the_sample_are_placed_and_a_rare_type_is_kept(atlas, meth
     if method == "sccfib":
         scx.tl.recut(adata, 4)
         assert adata.obs["sccfib_4"].equals(adata.obs["sccfib"])
+
+
+def test_a_type_too_rare_to_make_its_markers_variable_is_sampled_with_them():
+    adata = scx.datasets.simulate(8000, 3000, [0.6, 0.398, 0.002], fold_change=30, depth=600)
+    rare, markers = (column == "type 2" for column in (adata.obs.cell_type, adata.var.marker_of))
+    expression = read_source(adata).expression
+    moments = gene_moments(expression, np.zeros(adata.n_obs, int))
+    cells, genes = sample_cells(
+        expression,
+        moments,
+        np.flatnonzero(moments.cells >= 3),
+        np.flatnonzero(~markers)[:2000],
+        SpaceRecipe(sample_size=800),
+    )
+    assert len(cells) == 800
+    assert rare.iloc[cells].sum() >= 0.9 * rare.sum()
+    assert markers.iloc[genes].sum() == markers.sum()
+
+
+def test_normalised_values_give_the_sample_that_counts_give(atlas):
+    normalised = sc.pp.normalize_total(atlas, copy=True)
+    first, second = (
+        set(fit("sccfib", adata, copy=True).uns["sccfib"]["model"]["reference"]["names"])
+        for adata in (atlas, normalised)
+    )
+    assert len(first & second) >= 798
 
 
 @both

@@ -60,11 +60,9 @@ def weigh_genes(
     return np.sqrt(squared / len(gene_sets))
 
 
-def even_out(weights: np.ndarray, moments: GeneMoments) -> np.ndarray:
-    """Weights that give each of the same genes about the same variance."""
-    even = np.zeros_like(weights)
-    even[weights > 0] = np.sqrt(_squared_weights(moments.variance[weights > 0], 1))
-    return even
+def even_weights(variance: np.ndarray) -> np.ndarray:
+    """Weights that give each gene about the same variance."""
+    return np.sqrt(_squared_weights(variance, 1))
 
 
 def _squared_weights(variance: np.ndarray, power: float) -> np.ndarray:
@@ -77,11 +75,12 @@ def _score(moments: GeneMoments, genes: np.ndarray, score: str) -> np.ndarray:
     if score == "dispersion":
         return _standardised_dispersion(moments.linear_mean[genes], moments.linear_variance[genes])
     variance = moments.variance[genes]
-    trend = np.exp(_running_median(np.log(moments.mean[genes]), np.log(variance)))
+    trend = np.exp(running_median(np.log(moments.mean[genes]), np.log(variance)))
     return variance - trend if score == "excess" else variance / trend
 
 
-def _running_median(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def running_median(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """The trend of ``y`` at each ``x``."""
     groups = np.array_split(np.argsort(x, kind="stable"), np.clip(len(x) // 20, 1, 30))
     return np.interp(x, *np.transpose([(np.median(x[g]), np.median(y[g])) for g in groups]))
 

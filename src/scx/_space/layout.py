@@ -8,16 +8,16 @@ import numpy as np
 from scipy import sparse
 
 from .._expression.batches import harmonize
-from .._expression.components import FEW_CELLS, Projection, distances_from, fit_projection
-from .._expression.genes import GeneMoments, even_out, gene_moments, weigh_genes
+from .._expression.components import FEW_CELLS, Projection, fit_projection
+from .._expression.genes import GeneMoments, even_weights, gene_moments, weigh_genes
 from .._expression.matrix import Expression
 from .._graph.communities import find_communities
 from .._graph.neighbors import find_neighbors, unit_rows
 from .._graph.weights import Graph, shared_neighbor_graph, with_self_loops
 from .._sparse import normalize_rows, product
 from .recipe import SpaceRecipe
+from .sampling import sample_cells
 
-_UNUSUAL_SHARE = 0.1
 _FLAT_SPECTRUM = 16
 
 
@@ -53,12 +53,15 @@ def lay_out(inputs: Inputs, recipe: SpaceRecipe) -> Layout:
     expression, recipe = inputs.expression, recipe.for_cells(inputs.expression.n_cells)
     if recipe.target_sum is not None:
         expression = replace(expression, target_sum=recipe.target_sum)
-    moments, weights, genes = _choose_genes(expression, inputs, recipe)
-    expression, weights = expression.of_genes(genes), weights[genes]
+    moments, candidates = _measure_genes(expression, inputs, recipe)
+    weights = weigh_genes(moments, candidates, recipe.gene_sets)
+    genes = candidates if recipe.all_genes else np.flatnonzero(weights)
 
     reference = np.arange(expression.n_cells)
     if len(reference) > recipe.sample_size and inputs.graph is None:
-        reference = _sample_cells(expression, moments, genes, recipe.sample_size)
+        reference, genes = sample_cells(expression, moments, candidates, genes, recipe)
+    expression = expression.of_genes(genes)
+    weights = even_weights(moments.variance[genes]) if recipe.even_genes else weights[genes]
     values = expression.of_cells(reference).load()
 
     projection, projected = _project(values, weights, recipe)
@@ -85,9 +88,10 @@ def lay_out(inputs: Inputs, recipe: SpaceRecipe) -> Layout:
     )
 
 
-def _choose_genes(
+def _measure_genes(
     expression: Expression, inputs: Inputs, recipe: SpaceRecipe
-) -> tuple[GeneMoments, np.ndarray, np.ndarray]:
+) -> tuple[GeneMoments, np.ndarray]:
+    """The moments of all genes, and the genes that may be chosen."""
     batches = np.zeros(expression.n_cells, int)
     if inputs.batches is not None:
         batches = np.unique(inputs.batches, axis=0, return_inverse=True)[1].ravel()
@@ -98,9 +102,7 @@ def _choose_genes(
             f"Only {len(candidates)} genes are detected in {recipe.min_cells} cells or more, and "
             "3 are needed. Check mask_var, and that cells are rows and genes are columns."
         )
-    weights = weigh_genes(moments, candidates, recipe.gene_sets)
-    weights = even_out(weights, moments) if recipe.even_genes else weights
-    return moments, weights, candidates if recipe.all_genes else np.flatnonzero(weights)
+    return moments, candidates
 
 
 def _project(
@@ -137,22 +139,6 @@ def _components_needed(components: np.ndarray) -> int:
     count = int(find_communities(graph, 1, np.random.default_rng(0)).max()) + 1
     # The smallest types are not among those yet, so leave room for them.
     return min(3 * count, 100) if 2 * count >= len(variances) else 0
-
-
-def _sample_cells(
-    expression: Expression, moments: GeneMoments, genes: np.ndarray, size: int
-) -> np.ndarray:
-    """A uniform sample, topped up with the most unusual cells so that rare types are in it."""
-    mean = moments.mean[genes].astype(np.float32)
-    scale = 1 / np.sqrt(moments.variance[genes] + 0.01)
-    unusual = np.concatenate(list(expression.map(lambda chunk: distances_from(chunk, mean, scale))))
-    # Shallow cells are far from the mean by noise alone, so compare cells of like depth.
-    for alike in np.array_split(np.argsort(expression.totals, kind="stable"), 20):
-        unusual[alike] /= np.median(unusual[alike])
-    priority = np.random.default_rng(0).random(expression.n_cells)
-    n_unusual = int(_UNUSUAL_SHARE * size * (1 - size / expression.n_cells))
-    priority[np.argsort(-unusual)[:n_unusual]] = -1
-    return np.sort(np.argsort(priority)[:size])
 
 
 def for_cosines(embedding: np.ndarray) -> np.ndarray:
