@@ -7,6 +7,7 @@ fall out of step. That is what makes Captum's stacking of the steps valid on a g
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -79,9 +80,16 @@ def path_gradients(
     # Rows are independent, so their sum has the same gradients. Captum is slow on many outputs.
     method = IntegratedGradients(lambda *batch: score(*batch).sum()[None], multiply_by_inputs=False)
 
-    def integrate(rows: slice) -> list[np.ndarray]:
+    found = PathGradients(
+        nodes,
+        np.empty((*nodes.shape, *inputs.shape[1:]), np.float32),
+        *np.empty((2, len(nodes)), np.float32),
+    )
+
+    def integrate(rows: np.ndarray, steps: int) -> np.ndarray:
+        """Fill in these rows, and return those whose attributions do not add up yet."""
         end, start, present, weights = (
-            torch.tensor(array, device=device)
+            torch.from_numpy(array).to(device)
             for array in (
                 inputs[nodes[rows]],
                 baselines[nodes[rows]],
@@ -91,21 +99,22 @@ def path_gradients(
         )
         with torch.no_grad():
             at_end, at_start = score(end, present, weights), score(start, present, weights)
-        gradients = torch.zeros_like(end)
-        open_, steps = torch.arange(len(end), device=device), _FIRST_STEPS
-        while len(open_) and steps <= _MOST_STEPS:
-            gradients[open_] = method.attribute(
-                end[open_],
-                start[open_],
-                additional_forward_args=(present[open_], weights[open_]),
-                n_steps=steps,
-                internal_batch_size=max(len(open_), _NODES_PER_BATCH // nodes.shape[1]),
-            ).float()
-            missing = (gradients * (end - start)).flatten(1).sum(dim=1) - (at_end - at_start)
-            open_ = (missing.abs() > _TOLERANCE * (at_end - at_start).abs() + 1e-4).nonzero()[:, 0]
-            steps *= 2
-        return [tensor.numpy(force=True) for tensor in (gradients, at_end, at_start)]
+        gradients = method.attribute(
+            end, start, additional_forward_args=(present, weights), n_steps=steps
+        ).float()
+        change = at_end - at_start
+        missing = (gradients * (end - start)).flatten(1).sum(dim=1) - change
+        found.gradients[rows], found.scores[rows], found.baseline_scores[rows] = (
+            tensor.numpy(force=True) for tensor in (gradients, at_end, at_start)
+        )
+        return rows[(missing.abs() > _TOLERANCE * change.abs() + 1e-4).numpy(force=True)]
 
-    parts = blocks(len(nodes), max(1, _NODES_PER_BATCH // (_FIRST_STEPS * nodes.shape[1])))
-    results = list(progress(thread_map(integrate, parts), "integrated gradients", len(parts)))
-    return PathGradients(nodes, *(np.concatenate(arrays) for arrays in zip(*results, strict=True)))
+    # Few cells need more steps, so those of all batches share the next round.
+    open_, steps = np.arange(len(nodes)), _FIRST_STEPS
+    while len(open_) and steps <= _MOST_STEPS:
+        size = max(1, _NODES_PER_BATCH // (steps * nodes.shape[1]))
+        parts = [open_[part] for part in blocks(len(open_), size)]
+        left = thread_map(partial(integrate, steps=steps), parts)
+        open_ = np.concatenate(list(progress(left, "integrated gradients", len(parts))))
+        steps *= 2
+    return found
