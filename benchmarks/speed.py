@@ -30,6 +30,7 @@ from sib import SIB
 import scx
 from scx._anndata.source import read_source
 from scx._bottleneck.partition import Totals, best_run
+from scx._bottleneck.recipe import RECIPES
 from scx._sparse import normalize_rows
 from scx._threads import thread_budget
 
@@ -72,14 +73,14 @@ def datasets(args):
 
 
 def kernel(args):
-    """One view, ten restarts, and sib-clustering's own stopping tolerance."""
+    """One view and ten restarts, each with its own stopping rule. Seeds differ more than they do."""
     rows = {}
     for name in ("pbmc4k_top2000", "baron_mouse", "pbmc3k"):
         adata = load(args.data, name)
         joint, count = normalize_rows(read_source(adata).expression.load()), n_types(adata)
         SIB(2, n_init=2, max_iter=1).fit(joint[:50])
         runs = []
-        for seed in range(3):
+        for seed in range(10):
             rng, peer, found = (
                 np.random.default_rng(seed),
                 SIB(count, random_state=seed, n_jobs=cpu_count()),
@@ -92,7 +93,7 @@ def kernel(args):
                     joint,
                     starts,
                     np.inf,
-                    peer.tol,
+                    RECIPES["scx"].tolerance,
                     rng,
                 )
             theirs = timed(peer.fit, joint)
