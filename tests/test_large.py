@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from helpers import METHODS, ari, fit, scaled
+from helpers import METHODS, ari, fit, refused, scaled
 
 import scx
 from scx._anndata.source import read_source
@@ -68,6 +68,15 @@ def test_a_type_too_rare_to_make_its_markers_variable_is_sampled_with_them():
     assert len(cells) == 800
     assert rare.iloc[cells].sum() >= 0.9 * rare.sum()
     assert markers.iloc[genes].sum() == markers.sum()
+
+
+@both
+def test_more_cells_than_the_limit_are_refused_unless_masked(atlas, method, monkeypatch):
+    monkeypatch.setattr("scx._anndata.inputs.MAX_CELLS", 500)
+    with refused(atlas, "at most 500 cells.*mask_obs"):
+        fit(method, atlas)
+    masked = fit(method, atlas, mask_obs=np.arange(atlas.n_obs) < 500, copy=True)
+    assert masked.obs[method].notna().sum() == 500
 
 
 def test_normalised_values_give_the_sample_that_counts_give(atlas):

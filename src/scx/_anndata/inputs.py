@@ -21,6 +21,8 @@ from .arguments import Mask, listed, require, resolve_mask
 from .source import Source, read_source
 
 MIN_CELLS = 10
+# With up to 30 edges a cell, the graph's 32-bit indices end not far above this.
+MAX_CELLS = 50_000_000
 Restriction = tuple[str, Sequence[str]]
 
 
@@ -58,6 +60,11 @@ def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
         adata, request
     )
     rows = np.flatnonzero(chosen)
+    if len(rows) > MAX_CELLS:
+        raise ValueError(
+            f"A fit takes at most {MAX_CELLS:,} cells, and there are {len(rows):,}. Choose some "
+            "with mask_obs, and label the others with scx.tl.predict."
+        )
     batches = _batches(adata, request.batch_columns, chosen)
     embedding = None if request.use_rep is None else _embedding(adata, request.use_rep, chosen)
     graph_record = request.neighbors_key and read_graph_record(adata, request.neighbors_key)
