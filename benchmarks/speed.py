@@ -73,7 +73,7 @@ def datasets(args):
 
 
 def kernel(args):
-    """One view and ten restarts, each with its own stopping rule. Seeds differ more than they do."""
+    """One view and ten restarts, each with its own stopping rule, over ten seeds."""
     rows = {}
     for name in ("pbmc4k_top2000", "baron_mouse", "pbmc3k"):
         adata = load(args.data, name)
