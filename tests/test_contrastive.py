@@ -61,11 +61,13 @@ def test_cluster_loss(case):
     contrast = written_out(y1.T, y2.T, np.zeros((4, 4)), case[1])
     means = [y.mean(axis=0) for y in (y1, y2)]
 
-    def loss(sizes):
-        return cluster_loss(*map(torch.tensor, (y1, y2, sizes)), case[1], 1).item()
+    def loss(sizes, floor=0):
+        return cluster_loss(*map(torch.tensor, (y1, y2, sizes)), case[1], 1, floor).item()
 
     entropies = sum(-(mean @ np.log(mean)) for mean in means)
     assert loss(np.full(4, 0.25)) == pytest.approx(contrast + math.log(4) - entropies)
+    floored = sum(mean @ np.log(mean + 0.01) for mean in means)
+    assert loss(np.full(4, 0.25), 0.01) == pytest.approx(contrast + math.log(4) + floored)
     sizes = np.array([0.7, 0.1, 0.1, 0.1])
     assert loss(sizes) == pytest.approx(
         contrast - math.log(4) + sum(mean @ np.log(mean / sizes) for mean in means)

@@ -30,12 +30,17 @@ def contrastive_loss(
 
 
 def cluster_loss(
-    first: Tensor, second: Tensor, sizes: Tensor, temperature: float, size_weight: float
+    first: Tensor,
+    second: Tensor,
+    sizes: Tensor,
+    temperature: float,
+    size_weight: float,
+    size_floor: float,
 ) -> Tensor:
     """Contrast the columns of two soft assignments, and hold their means near ``sizes``.
 
-    With equal sizes, the second part is log M less the entropy of each mean.
+    With equal sizes and no floor, the second part is log M less the entropy of each mean.
     """
     means = torch.stack([first.mean(dim=0), second.mean(dim=0)]).clamp_min(1e-12)
-    divergence = (means * torch.log(means / sizes)).sum() - math.log(len(sizes))
+    divergence = (means * torch.log((means + size_floor) / sizes)).sum() - math.log(len(sizes))
     return contrastive_loss(first.T, second.T, None, temperature) + size_weight * divergence

@@ -40,6 +40,8 @@ class IgclapsRecipe:
     cluster_temperature: float = 0.5
     #: The weight of the term that holds the clusters' sizes, within the cluster loss.
     size_weight: float = 1.0
+    #: Added to each share inside that term's logarithm, which lets a needless cluster empty.
+    size_floor: float = 0.0
     #: Judge an edge by its ends' logits, not by their smoothed assignments.
     sample_by_logits: bool = False
     instance_weight: float = 0.5
@@ -92,6 +94,7 @@ RECIPES = {
         nearest_in_batch=None,
         cluster_temperature=1,
         size_weight=0.5,
+        size_floor=0.01,
         sample_by_logits=True,
         smooth_clusters=True,
         accumulate_gradients=True,

@@ -119,7 +119,12 @@ class Trainer:
                 sizes = one_hot(self.start[cells], len(sizes)).sum(dim=0) + 0.1
             first, second = (smooth(y, adjacency) for y in soft) if recipe.smooth_clusters else soft
             cluster = cluster_loss(
-                first, second, sizes / sizes.sum(), recipe.cluster_temperature, recipe.size_weight
+                first,
+                second,
+                sizes / sizes.sum(),
+                recipe.cluster_temperature,
+                recipe.size_weight,
+                recipe.size_floor,
             )
             loss = recipe.instance_weight * instance + (1 - recipe.instance_weight) * cluster
 
