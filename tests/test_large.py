@@ -6,8 +6,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-import scanpy as sc
-from helpers import METHODS, ari, fit, refused, scaled
+from helpers import METHODS, ari, fit, logged, refused, scaled
 
 import scx
 from scx._anndata.source import read_source
@@ -80,7 +79,7 @@ def test_more_cells_than_the_limit_are_refused_unless_masked(atlas, method, monk
 
 
 def test_normalised_values_give_the_sample_that_counts_give(atlas):
-    normalised = sc.pp.normalize_total(atlas, copy=True)
+    normalised = logged(atlas)
     first, second = (
         set(fit("sccfib", adata, copy=True).uns["sccfib"]["model"]["reference"]["names"])
         for adata in (atlas, normalised)
