@@ -112,6 +112,13 @@ def test_many_types_of_equal_size_are_structure(n_cells, n_types):
     assert ari(adata.obs["sccfib"], adata.obs["cell_type"]) > 0.8
 
 
+@pytest.mark.parametrize("n_genes", [50, 400])
+def test_types_are_found_where_every_cell_detects_every_gene(n_genes):
+    adata = scx.datasets.simulate(2000, n_genes, 3, n_markers=8, depth=1000 * n_genes)
+    scx.tl.sccfib(adata)
+    assert ari(adata.obs["sccfib"], adata.obs["cell_type"]) > 0.99
+
+
 def test_a_rare_type_does_not_break_up_one_large_population():
     adata = scx.datasets.simulate(8000, 1000, [0.995, 0.005])
     scx.tl.sccfib(adata)

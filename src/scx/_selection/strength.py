@@ -56,7 +56,11 @@ def merge_strengths(cells: CellEvidence, labels: np.ndarray, exponents: Exponent
     centres = (one_hot(labels).T @ cells.directions).astype(float)
     links = contract(cells.affinities, labels).toarray().astype(float)
     sizes = np.bincount(labels).astype(float)
-    return _merge(sizes, genes + prior, prior, centres, links, Exponents(*map(float, exponents)))
+    # Where nearly every cell detects every gene, as in a deep panel, no side can have a marker by
+    # detection. The floor then leaves the verdict to the other views, and is nil on sparse data.
+    least_detection = np.log(0.1) + 16 * np.log(cells.detected.nnz / np.prod(cells.detected.shape))
+    power = Exponents(*map(float, exponents))
+    return _merge(sizes, genes + prior, prior, centres, links, power, least_detection)
 
 
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
@@ -94,6 +98,7 @@ def _merge(
     centres: np.ndarray,
     links: np.ndarray,
     power: Exponents,
+    least_detection: float,
 ) -> np.ndarray:
     count, n_cells = len(sizes), sizes.sum()
     profiles, volumes, owner = np.empty_like(genes), np.empty(count), np.arange(count)
@@ -107,7 +112,7 @@ def _merge(
         for axis in range(centres.shape[1]):
             distance += (centres[a, axis] / sizes[a] - centres[b, axis] / sizes[b]) ** 2
         return (
-            power.detection * detection
+            power.detection * max(detection, least_detection)
             + power.fold_change * fold_change
             + power.distance * np.log(distance)
         )
