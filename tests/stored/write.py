@@ -1,10 +1,12 @@
-"""Write a small result of each method, once for each format version. Never rewrite an old one."""
+"""Write a small result of each method in the current format, unless one is there already."""
 
 from pathlib import Path
 
 import scx
+from scx._anndata.stored import FORMAT_VERSION
 
-for method in ("sccfib", "igclaps"):
+
+def write(method, path):
     adata = scx.datasets.simulate(120, 100, 3, n_markers=10, n_batches=2)
     getattr(scx.tl, method)(adata, batch_key="batch")
     # What this version made of the model, for later ones to match.
@@ -15,5 +17,11 @@ for method in ("sccfib", "igclaps"):
         scx.tl.integrated_gradients(adata, key_added="ranking")
     scx.tl.predict(adata, adata, key=method, key_added="predicted")
     adata.uns["explanation"] = scx.get.explain(adata, "cell0", key=method)
-    version = adata.uns[method]["model"]["format_version"]
-    adata.write_h5ad(Path(__file__).parent / f"{method}_{version}.h5ad", compression="gzip")
+    adata.write_h5ad(path, compression="gzip")
+
+
+if __name__ == "__main__":
+    for name in ("sccfib", "igclaps"):
+        target = Path(__file__).parent / f"{name}_{FORMAT_VERSION}.h5ad"
+        if not target.exists():
+            write(name, target)
