@@ -58,10 +58,12 @@ def lay_out(inputs: Inputs, recipe: SpaceRecipe) -> Layout:
     genes = candidates if recipe.all_genes else np.flatnonzero(weights)
 
     reference = np.arange(expression.n_cells)
-    if len(reference) > recipe.sample_size and inputs.graph is None:
+    is_large = expression.n_cells > recipe.sample_size
+    if is_large and inputs.graph is None:
         reference, genes = sample_cells(expression, moments, candidates, genes, recipe)
     expression = expression.of_genes(genes)
-    weights = even_weights(moments.variance[genes]) if recipe.even_genes else weights[genes]
+    # Many cells hold small types, which are fainter than the noise of one heavy gene.
+    weights = even_weights(moments.variance[genes]) if is_large else weights[genes]
     values = expression.of_cells(reference).load()
 
     projection, projected = _project(values, weights, recipe)

@@ -20,8 +20,6 @@ class SpaceRecipe:
     #: Keep every detected gene for the method, not only those that the components use.
     all_genes: bool = False
     min_cells: int = 3
-    #: Scale the chosen genes to one variance, in place of their sets' weights.
-    even_genes: bool = False
     #: None scales cells to a total that suits their depth.
     target_sum: float | None = None
     n_components: int = 40
@@ -41,7 +39,7 @@ class SpaceRecipe:
     max_cells: int | None = None
 
     def for_cells(self, n_cells: int) -> SpaceRecipe:
-        """Many cells hold small types, which are fainter than the noise of one heavy gene."""
+        """Many cells hold small types, which take more and better-converged components."""
         if self.max_cells is not None and n_cells > self.max_cells:
             raise ValueError(
                 f"flavor='paper' takes at most {self.max_cells:,} cells, and there are "
@@ -49,7 +47,7 @@ class SpaceRecipe:
             )
         if n_cells <= self.sample_size:
             return self
-        return replace(self, even_genes=True, n_components=56, iterations=6)
+        return replace(self, n_components=56, iterations=6)
 
 
 PAPER_LIMIT = 15_000
