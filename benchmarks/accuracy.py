@@ -24,9 +24,9 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 from sklearn.neighbors import NearestNeighbors
 
 import scx
-from scx._bottleneck import recipe as sccfib_recipe
 from scx._expression.genes import GeneSet
-from scx._selection.strength import Exponents
+from scx._sccfib import recipe as sccfib_recipe
+from scx._taxonomy.strength import Exponents
 
 METHODS = ("sccfib", "igclaps")
 TARGETS = {"sccfib": (0.72, 0.73), "igclaps": (0.71, 0.72)}

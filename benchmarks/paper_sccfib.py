@@ -24,9 +24,9 @@ from common import (
 from sklearn.cluster import KMeans
 
 import scx
-from scx._bottleneck.partition import join_views
-from scx._bottleneck.recipe import RECIPES
 from scx._graph.weights import with_self_loops
+from scx._sccfib.partition import join_views
+from scx._sccfib.recipe import RECIPES
 from scx._sparse import as_csr
 
 PUBLISHED_FMI = {

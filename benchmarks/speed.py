@@ -28,9 +28,9 @@ from joblib import cpu_count
 from sib import SIB
 
 import scx
-from scx._anndata.source import read_source
-from scx._bottleneck.partition import Totals, best_run
-from scx._bottleneck.recipe import RECIPES
+from scx._anndata.source import choose_matrix
+from scx._sccfib.partition import Totals, best_run
+from scx._sccfib.recipe import RECIPES
 from scx._sparse import normalize_rows
 from scx._threads import thread_budget
 
@@ -77,7 +77,7 @@ def kernel(args):
     rows = {}
     for name in ("pbmc4k_top2000", "baron_mouse", "pbmc3k"):
         adata = load(args.data, name)
-        joint, count = normalize_rows(read_source(adata).expression.load()), n_types(adata)
+        joint, count = normalize_rows(choose_matrix(adata).expression.load()), n_types(adata)
         SIB(2, n_init=2, max_iter=1).fit(joint[:50])
         runs = []
         for seed in range(10):

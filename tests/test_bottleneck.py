@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from scx._bottleneck import kernel
-from scx._bottleneck.accounting import information_shares, split_margin
-from scx._bottleneck.partition import Run, Totals, best_run, join_views, sweeps
+from scx._sccfib import kernel
+from scx._sccfib.accounting import information_shares, split_margin
+from scx._sccfib.partition import Run, Totals, best_run, join_views, sweeps
 from scx._sparse import as_csr
 from scx._threads import thread_budget
 

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import scx
-from scx._contrastive.losses import cluster_loss, contrastive_loss
-from scx._contrastive.masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
-from scx._contrastive.network import Network
-from scx._contrastive.recipe import RECIPES, Architecture
-from scx._contrastive.sampling import Sampler, adaptive_positives, smooth
-from scx._contrastive.training import Trainer
 from scx._expression.components import fit_projection
+from scx._igclaps.losses import cluster_loss, contrastive_loss
+from scx._igclaps.masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
+from scx._igclaps.network import Network
+from scx._igclaps.recipe import RECIPES, Architecture
+from scx._igclaps.sampling import Sampler, adaptive_positives, smooth
+from scx._igclaps.training import Trainer
 from scx._sparse import as_csr
 
 cases = st.tuples(st.integers(0, 1000), st.sampled_from([0.2, 0.5, 1.0]))

@@ -9,12 +9,12 @@ import pytest
 from helpers import METHODS, ari, fit, logged, refused, scaled
 
 import scx
-from scx._anndata.source import read_source
-from scx._bottleneck.recipe import RECIPES as SCCFIB
-from scx._contrastive.recipe import RECIPES as IGCLAPS
+from scx._anndata.source import choose_matrix
+from scx._embedding.recipe import SpaceRecipe
+from scx._embedding.sampling import sample_cells
 from scx._expression.genes import gene_moments
-from scx._space.recipe import SpaceRecipe
-from scx._space.sampling import sample_cells
+from scx._igclaps.recipe import RECIPES as IGCLAPS
+from scx._sccfib.recipe import RECIPES as SCCFIB
 
 both = pytest.mark.parametrize("method", METHODS)
 
@@ -55,7 +55,7 @@ def test_cells_outside_the_sample_are_placed_and_a_rare_type_is_kept(atlas, meth
 def test_a_type_too_rare_to_make_its_markers_variable_is_sampled_with_them():
     adata = scx.datasets.simulate(8000, 3000, [0.6, 0.398, 0.002], fold_change=30, depth=600)
     rare, markers = (column == "type 2" for column in (adata.obs.cell_type, adata.var.marker_of))
-    expression = read_source(adata).expression
+    expression = choose_matrix(adata).expression
     moments = gene_moments(expression, np.zeros(adata.n_obs, int))
     cells, genes = sample_cells(
         expression,

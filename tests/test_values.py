@@ -10,15 +10,15 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import scx
-from scx._anndata.source import read_source
+from scx._anndata.source import choose_matrix
 
 
 def read(adata, **options):
-    return read_source(adata, **options).expression.load().toarray()
+    return choose_matrix(adata, **options).expression.load().toarray()
 
 
 def state_of(adata, **options):
-    record = read_source(adata, **options).record()
+    record = choose_matrix(adata, **options).record()
     return record["state"], record["scale_cells"]
 
 
@@ -120,7 +120,7 @@ def test_other_values_are_never_read_as_expression(cells, fault, messages):
     adata.raw = logged(cells)
     np.testing.assert_allclose(read(adata), read(cells), atol=1e-4)
     adata.layers["counts"] = cells.X
-    assert str(read_source(adata).slot) == "layers['counts']"
+    assert str(choose_matrix(adata).slot) == "layers['counts']"
     assert [message.rsplit(". ", 1)[1] for message in messages] == [
         "Reading .raw instead.",
         "Reading layers['counts'] instead.",
@@ -131,7 +131,7 @@ def test_the_cellxgene_layout_and_a_counts_layer_normalised_by_accident(cells, m
     adata = logged(cells)
     adata.raw = cells
     adata.layers["counts"] = adata.X
-    assert str(read_source(adata).slot) == "X"
+    assert str(choose_matrix(adata).slot) == "X"
     for options in ({}, {"use_raw": True}, {"layer": "counts"}):
         np.testing.assert_allclose(read(adata, **options), read(cells), atol=1e-4)
     assert not messages

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from ._embedding.space import Space
 from ._graph.neighbors import NeighborIndex, Neighbors
-from ._space.space import Space
 
 PLACING_NEIGHBORS = 15
 _CALIBRATING_CELLS = 4000

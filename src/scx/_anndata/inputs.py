@@ -12,13 +12,13 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from .._embedding.layout import FitData
 from .._expression.matrix import Expression
 from .._expression.values import Values
 from .._graph.weights import Graph
-from .._space.layout import Inputs
 from .._sparse import as_csr
 from .arguments import Mask, listed, require, resolve_mask
-from .source import Source, read_source
+from .source import ChosenMatrix, choose_matrix
 
 MIN_CELLS = 10
 # With up to 30 edges a cell, the graph's 32-bit indices end not far above this.
@@ -27,7 +27,7 @@ Restriction = tuple[str, Sequence[str]]
 
 
 @dataclass(frozen=True)
-class Request:
+class FitOptions:
     layer: str | None = None
     use_raw: bool | None = None
     values: Values = "auto"
@@ -55,7 +55,7 @@ class Request:
         }
 
 
-def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
+def read_fit_data(adata: AnnData, request: FitOptions) -> tuple[ChosenMatrix, FitData]:
     chosen = resolve_mask("mask_obs", request.mask_obs, adata.obs) & restricted_cells(
         adata, request
     )
@@ -68,7 +68,7 @@ def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
     batches = _batches(adata, request.batch_columns, chosen)
     embedding = None if request.use_rep is None else _embedding(adata, request.use_rep, chosen)
     graph_record = request.neighbors_key and read_graph_record(adata, request.neighbors_key)
-    source = read_source(
+    source = choose_matrix(
         adata,
         rows,
         layer=request.layer,
@@ -84,7 +84,7 @@ def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
         )
     warn_of_empty_cells(expression, len(rows))
     rows = expression.rows
-    return source, Inputs(
+    return source, FitData(
         expression,
         source.candidates,
         None if batches is None else batches[rows],
@@ -94,7 +94,7 @@ def read_inputs(adata: AnnData, request: Request) -> tuple[Source, Inputs]:
 
 
 def read_embedding(
-    adata: AnnData, request: Request
+    adata: AnnData, request: FitOptions
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The chosen rows, with their embedding and batches, for a call that needs no expression."""
     assert request.use_rep is not None
@@ -136,7 +136,7 @@ def warn_of_empty_cells(expression: Expression, n_chosen: int) -> None:
         warnings.warn(message.strip(), stacklevel=2)
 
 
-def restricted_cells(adata: AnnData, request: Request) -> np.ndarray:
+def restricted_cells(adata: AnnData, request: FitOptions) -> np.ndarray:
     if request.restrict_to is None:
         return np.ones(adata.n_obs, bool)
     if isinstance(request.restrict_to, str) or len(request.restrict_to) != 2:

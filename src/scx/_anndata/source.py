@@ -41,7 +41,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Source:
+class ChosenMatrix:
     slot: Slot
     expression: Expression
     #: A row for each gene of ``expression``.
@@ -64,7 +64,7 @@ class Source:
         }
 
 
-def read_source(
+def choose_matrix(
     adata: AnnData,
     rows: np.ndarray | None = None,
     *,
@@ -75,12 +75,12 @@ def read_source(
     earlier: dict[str, Any] | None = None,
     genes: pd.Index | None = None,
     only: np.ndarray | None = None,
-) -> Source:
+) -> ChosenMatrix:
     """Read the first usable matrix.
 
-    ``earlier`` is a fit's :meth:`Source.record`, whose choice is tried first. ``genes`` are names
-    that the matrix must hold; they replace the usual choice of features. With ``only``, the
-    values are judged by ``rows`` but just these rows are read.
+    ``earlier`` is a fit's :meth:`ChosenMatrix.record`, whose choice is tried first. ``genes``
+    are names that the matrix must hold; they replace the usual choice of features. With ``only``,
+    the values are judged by ``rows`` but just these rows are read.
     """
     one_of("values", values, ("auto", "counts", "linear", "log"))
     rows = np.arange(adata.n_obs) if rows is None else rows
@@ -140,7 +140,7 @@ def _read_slot(
     earlier: dict[str, Any] | None,
     genes: pd.Index | None,
     only: np.ndarray | None,
-) -> Source:
+) -> ChosenMatrix:
     matrix, var = _by_rows(slot.matrix(adata)), slot.var(adata)
     asked = _asked_for(adata, var, mask_var)
     if genes is None:
@@ -172,7 +172,7 @@ def _read_slot(
         # The totals were equalised with the other features in them.
         reading = replace(reading, scale_cells=True)
     expression = Expression.measure(matrix, reading, rows if only is None else only, columns)
-    return Source(slot, expression, var.iloc[columns], asked[columns], values, appearance)
+    return ChosenMatrix(slot, expression, var.iloc[columns], asked[columns], values, appearance)
 
 
 def _by_rows(matrix: Any) -> Any:

@@ -10,14 +10,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._embedding.space import Space
 from .._expression.components import Projection
 from .._expression.matrix import Expression
 from .._expression.values import Values
-from .._selection.tree import Tree
-from .._space.space import Space
+from .._taxonomy.tree import Tree
 from .arguments import listed
 from .inputs import read_labels
-from .source import Source, read_source
+from .source import ChosenMatrix, choose_matrix
 
 FORMAT_VERSION = 1
 
@@ -27,7 +27,7 @@ def names_array(names: Any) -> np.ndarray:
 
 
 def describe_fit(
-    method: str, source: Source, space: Space, *, masked_genes: bool
+    method: str, source: ChosenMatrix, space: Space, *, masked_genes: bool
 ) -> dict[str, Any]:
     """The part of a stored model that says how to turn a matrix into the method's input."""
     expressed = np.flatnonzero(space.moments.cells > 0)
@@ -184,11 +184,11 @@ class StoredFit:
         use_raw: bool | None = None,
         values: Values = "auto",
         only: np.ndarray | None = None,
-    ) -> tuple[Source, Expression]:
+    ) -> tuple[ChosenMatrix, Expression]:
         """The fitted cells, or ``only`` some, as the fit saw them: in all genes, and the chosen."""
         rows = np.flatnonzero(self.leaves >= 0)
         wanted = rows if only is None else np.intersect1d(rows, only)
-        source = read_source(
+        source = choose_matrix(
             self.adata,
             rows,
             layer=layer,

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from .._expression.summaries import GroupSummary, rank_genes
 from .._graph.weights import Graph
-from .inputs import Request, read_labels
-from .source import Source
+from .inputs import FitOptions, read_labels
+from .source import ChosenMatrix
 
 RANKING_METHODS = ("integrated_gradients", "gene_information")
 
@@ -27,7 +27,7 @@ def spread(values: np.ndarray, rows: np.ndarray, n_obs: int, fill: float) -> np.
 
 
 def cluster_labels(
-    adata: AnnData, codes: np.ndarray, rows: np.ndarray, request: Request
+    adata: AnnData, codes: np.ndarray, rows: np.ndarray, request: FitOptions
 ) -> pd.Categorical:
     """Numbers as strings. Under ``restrict_to``, "3,0", "3,1", ... replace what they split."""
     names = [str(code) for code in range(codes.max() + 1)]
@@ -90,7 +90,7 @@ def ranking(
     groupby: str,
     groups: list[str],
     against: int | None,
-    source: Source,
+    source: ChosenMatrix,
     genes: pd.Index,
     scores: np.ndarray,
     summary: GroupSummary,

@@ -12,21 +12,21 @@ from scipy import sparse
 
 from .._anndata.inputs import read_graph
 from .._anndata.stored import Grouping, StoredFit
-from .._contrastive.first_layer import FirstLayer
-from .._contrastive.recipe import Architecture
 from .._expression.matrix import Expression
+from .._igclaps.first_layer import FirstLayer
+from .._igclaps.recipe import Architecture
 from .._sparse import as_csr, one_hot, product
 
 if TYPE_CHECKING:
-    from .._contrastive.network import Network
+    from .._igclaps.network import Network
 
 Baseline = Literal["mean", "zero"]
 
 
 @contextmanager
 def stored_network(fit: StoredFit, device: str | None) -> Iterator[Network]:
-    from .._contrastive.network import Network
-    from .._contrastive.runtime import resolve_device, torch_session
+    from .._igclaps.network import Network
+    from .._igclaps.runtime import resolve_device, torch_session
 
     shape = Architecture(
         **{name: np.asarray(v).item() for name, v in fit.model["architecture"].items()}
@@ -96,7 +96,7 @@ def attribute(
     baseline: Baseline,
 ) -> Attributions:
     """``expression`` holds the chosen genes of all fitted cells, and ``cells`` index those."""
-    from .._contrastive.attribution import Contrast, path_gradients, stars
+    from .._igclaps.attribution import Contrast, path_gradients, stars
 
     rows, layer = expression.rows, FirstLayer(**fit.model["first_layer"])
     nodes = stars(read_graph(fit.adata, fit.adata.uns[fit.key], rows).distances, cells)

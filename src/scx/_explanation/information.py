@@ -10,18 +10,18 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata.inputs import read_labels
-from .._anndata.source import Source, read_source
+from .._anndata.source import ChosenMatrix, choose_matrix
 from .._anndata.stored import StoredFit, models_in, require_contrast
-from .._bottleneck.accounting import information_shares
 from .._expression.summaries import GroupSummary, summarize
 from .._graph.communities import relabel
+from .._sccfib.accounting import information_shares
 
 
 @dataclass(frozen=True)
 class Labelled:
     """The labelled, non-empty cells of a column, and their candidate genes."""
 
-    source: Source
+    source: ChosenMatrix
     var: pd.DataFrame
     names: list[str]
     codes: np.ndarray
@@ -35,7 +35,7 @@ def read_labelled(
     # A column that no fit wrote is most likely the user's names for one, so it follows the first.
     key = groupby if groupby in fits else next(iter(fits), None)
     earlier = None if key is None else StoredFit.find(adata, key).model["source"]
-    source = read_source(adata, np.flatnonzero(labels.codes >= 0), earlier=earlier, **reading)
+    source = choose_matrix(adata, np.flatnonzero(labels.codes >= 0), earlier=earlier, **reading)
     labels = labels[source.expression.rows].remove_unused_categories()
     if contrast:
         require_contrast(groupby, len(labels.categories))
@@ -45,7 +45,7 @@ def read_labelled(
 
 
 def split_table(
-    fit: StoredFit, source: Source, genes: pd.Index, n_splits: int, n_genes: int
+    fit: StoredFit, source: ChosenMatrix, genes: pd.Index, n_splits: int, n_genes: int
 ) -> pd.DataFrame:
     """The top ``n_splits`` splits, with the ``n_genes`` genes that favour each side most.
 

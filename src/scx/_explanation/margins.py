@@ -9,10 +9,10 @@ from scipy import sparse
 from scipy.special import logsumexp
 
 from .._anndata.stored import Grouping, StoredFit
-from .._bottleneck.accounting import split_margin
-from .._bottleneck.partition import Totals, join_views
 from .._expression.matrix import Expression
 from .._placement import PLACING_NEIGHBORS, index_reference
+from .._sccfib.accounting import split_margin
+from .._sccfib.partition import Totals, join_views
 from .._sparse import group_sums, normalize_rows, one_hot
 from .gradients import attribute, stored_network
 

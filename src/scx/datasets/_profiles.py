@@ -11,12 +11,12 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._anndata import arguments
-from .._anndata.inputs import Request, read_inputs, read_labels
+from .._anndata.inputs import FitOptions, read_fit_data, read_labels
+from .._embedding.recipe import SpaceRecipe
+from .._embedding.space import build_space
 from .._expression.matrix import linear
 from .._expression.summaries import linear_profiles
 from .._graph.weights import with_self_loops
-from .._space.recipe import SpaceRecipe
-from .._space.space import build_space
 from .._sparse import normalize_rows, with_values
 
 
@@ -78,7 +78,7 @@ def planted_population(
 
 def observed_population(like: AnnData, groupby: str) -> ObservedPopulation:
     labels = read_labels(like, groupby)
-    source, inputs = read_inputs(like, Request(mask_obs=labels.codes >= 0))
+    source, inputs = read_fit_data(like, FitOptions(mask_obs=labels.codes >= 0))
     expression, space = source.expression, build_space(inputs, SpaceRecipe(), 15)
     labels = labels[expression.rows].remove_unused_categories()
     codes, edges = labels.codes[space.reference], space.edges

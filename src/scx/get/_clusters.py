@@ -7,10 +7,10 @@ from anndata import AnnData
 from .._anndata import arguments
 from .._anndata.inputs import gene_labels, read_labels
 from .._anndata.stored import StoredFit
-from .._bottleneck.accounting import information_shares
 from .._explanation.information import read_labelled
 from .._expression.summaries import linear_profiles
 from .._expression.values import Values
+from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
 
 

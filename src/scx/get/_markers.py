@@ -7,14 +7,14 @@ from anndata import AnnData
 from .._anndata import arguments
 from .._anndata.arguments import Mask
 from .._anndata.inputs import gene_labels
-from .._anndata.source import Source
+from .._anndata.source import ChosenMatrix
 from .._anndata.stored import StoredFit
-from .._bottleneck.accounting import information_shares
 from .._explanation.gradients import group_attributions, sample_groups
 from .._explanation.information import Labelled, read_labelled
 from .._expression.matrix import Expression
 from .._expression.summaries import rank_genes, rank_sums
 from .._expression.values import Values
+from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
 
 _TESTED_PER_CLUSTER = 500
@@ -100,7 +100,11 @@ def markers(
 
 
 def _attributions(
-    fit: StoredFit, cells: Labelled, groupby: str | None, source: Source, expression: Expression
+    fit: StoredFit,
+    cells: Labelled,
+    groupby: str | None,
+    source: ChosenMatrix,
+    expression: Expression,
 ) -> np.ndarray:
     """The network's scores, for the clusters and genes of ``cells``."""
     grouping = fit.grouping(groupby)

@@ -7,7 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
-from .._anndata.source import read_source
+from .._anndata.source import choose_matrix
 from .._anndata.writing import spread
 from .._expression.genes import gene_moments
 from .._expression.values import Values
@@ -53,7 +53,7 @@ def iqr_outliers(
     arguments.one_of("axis", axis, ("var", "obs"))
     arguments.number("factor", factor, "[0, inf)")
     with thread_budget(n_jobs):
-        source = read_source(adata, layer=layer, use_raw=use_raw, values=values)
+        source = choose_matrix(adata, layer=layer, use_raw=use_raw, values=values)
         expression = source.expression
         if axis == "obs":
             outlying = _outlying(expression.detected, factor)

@@ -9,14 +9,14 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask
-from .._anndata.inputs import Request, read_embedding, read_inputs
+from .._anndata.inputs import FitOptions, read_embedding, read_fit_data
 from .._anndata.writing import write_graph
+from .._embedding.layout import for_cosines, lay_out
+from .._embedding.recipe import PAPER_GRAPH, SpaceRecipe
+from .._embedding.space import link_layout, link_points
 from .._expression.batches import harmonize
 from .._expression.values import Values
 from .._graph.weights import Graph
-from .._space.layout import for_cosines, lay_out
-from .._space.recipe import PAPER_GRAPH, SpaceRecipe
-from .._space.space import link_layout, link_points
 from .._threads import thread_budget
 
 # Enhancement weighs a cell by its similarity to all others, which a constant component swamps.
@@ -70,11 +70,11 @@ def ne_graph(
     started = logging.info("computing the enhanced graph")
     arguments.check_target(adata, key_added, copy=copy)
     arguments.one_of("flavor", flavor, _RECIPES)
-    request = Request(layer, use_raw, values, mask_var, mask_obs, use_rep, batch_key=batch_key)
+    request = FitOptions(layer, use_raw, values, mask_var, mask_obs, use_rep, batch_key=batch_key)
     recipe, source = replace(_RECIPES[flavor], enhance=enhance), None
     with thread_budget(n_jobs):
         if use_rep is None:
-            source, inputs = read_inputs(adata, request)
+            source, inputs = read_fit_data(adata, request)
             rows = inputs.expression.rows
             arguments.neighbor_count(n_neighbors, len(rows))
             layout = lay_out(inputs, recipe)

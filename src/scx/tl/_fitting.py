@@ -11,14 +11,14 @@ from anndata import AnnData
 from scanpy import logging
 
 from .._anndata import arguments
-from .._anndata.inputs import Request
-from .._anndata.source import Source
+from .._anndata.inputs import FitOptions
+from .._anndata.source import ChosenMatrix
 from .._anndata.stored import describe_fit, names_array
 from .._anndata.writing import cluster_labels, spread, write_graph, write_labels
+from .._embedding.space import Space
 from .._placement import describe_reference
-from .._selection.confidence import label_confidence
-from .._selection.start import MAX_CLUSTERS, Start
-from .._space.space import Space
+from .._taxonomy.confidence import label_confidence
+from .._taxonomy.start import MAX_CLUSTERS, Start
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Clustering:
     """A finished fit, not yet written. ``model`` holds what only its method needs."""
 
     method: str
-    source: Source
+    source: ChosenMatrix
     space: Space
     labels: np.ndarray
     leaves: np.ndarray
@@ -58,11 +58,11 @@ def check_count(n_clusters: int | None, n_cells: int) -> None:
     arguments.whole_number("n_clusters", n_clusters, 1, min(n_cells, MAX_CLUSTERS), why)
 
 
-def result_key(method: str, key_added: str | None, request: Request) -> str:
+def result_key(method: str, key_added: str | None, request: FitOptions) -> str:
     return key_added or (method if request.restrict_to is None else f"{method}_R")
 
 
-def write_clustering(adata: AnnData, key: str, request: Request, result: Clustering) -> None:
+def write_clustering(adata: AnnData, key: str, request: FitOptions, result: Clustering) -> None:
     space, start, rows = result.space, result.start, result.space.expression.rows
     confidence = label_confidence(space.graph.connectivities, space.components, result.labels)
     labels = cluster_labels(adata, result.labels, rows, request)

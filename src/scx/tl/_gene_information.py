@@ -7,9 +7,9 @@ from .._anndata import arguments
 from .._anndata.arguments import Mask
 from .._anndata.stored import StoredFit
 from .._anndata.writing import ranking
-from .._bottleneck.accounting import information_shares
 from .._explanation.information import read_labelled, split_table
 from .._expression.values import Values
+from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
 
 

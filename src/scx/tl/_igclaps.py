@@ -13,11 +13,11 @@ from sklearn.metrics import silhouette_score
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
-from .._anndata.inputs import Request, Restriction, read_inputs, read_labels
-from .._contrastive.recipe import RECIPES
+from .._anndata.inputs import FitOptions, Restriction, read_fit_data, read_labels
+from .._embedding.space import build_space
 from .._expression.values import Values
-from .._selection.start import find_start
-from .._space.space import build_space
+from .._igclaps.recipe import RECIPES
+from .._taxonomy.start import find_start
 from .._threads import thread_budget
 from . import _fitting
 
@@ -103,7 +103,7 @@ def igclaps(
     """
     started = logging.info("running IGCLAPS")
     arguments.check_target(adata, key_added, copy=copy)
-    request = Request(
+    request = FitOptions(
         layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
     )
     key, seed = _fitting.result_key("igclaps", key_added, request), arguments.resolve_seed(rng)
@@ -124,7 +124,7 @@ def igclaps(
 
 def cluster(
     adata: AnnData,
-    request: Request,
+    request: FitOptions,
     n_clusters: int | Sequence[int] | None,
     resolution: float | None,
     flavor: str,
@@ -147,14 +147,14 @@ def cluster(
         for count in counts or [0]:
             arguments.whole_number("each of n_clusters", count, 2, adata.n_obs - 1)
     truth = None if monitor is None else read_labels(adata, monitor, "monitor").codes
-    source, inputs = read_inputs(adata, request)
+    source, inputs = read_fit_data(adata, request)
     n_cells = inputs.expression.n_cells
     for count in counts:
         _fitting.check_count(count, n_cells)
     arguments.neighbor_count(given_n_neighbors, n_cells)
 
-    from .._contrastive.fit import fit_igclaps
-    from .._contrastive.runtime import resolve_device
+    from .._igclaps.fit import fit_igclaps
+    from .._igclaps.runtime import resolve_device
 
     on_device = resolve_device(device)
     space_with = lru_cache(1)(lambda k: build_space(inputs, recipe.space, k))

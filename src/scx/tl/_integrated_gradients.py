@@ -9,7 +9,7 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.inputs import find_names
-from .._anndata.source import Source
+from .._anndata.source import ChosenMatrix
 from .._anndata.stored import Grouping, StoredFit, names_array
 from .._anndata.writing import ranking
 from .._explanation.gradients import Baseline, attribute, group_attributions, stored_network
@@ -130,7 +130,7 @@ def integrated_gradients(
 
 def _per_cell(
     fit: StoredFit,
-    source: Source,
+    source: ChosenMatrix,
     expression: Expression,
     grouping: Grouping,
     cells: Sequence[str] | None,

@@ -10,19 +10,19 @@ from scipy import sparse
 
 from .._anndata import arguments
 from .._anndata.inputs import gene_labels, warn_of_empty_cells
-from .._anndata.source import Source, read_source
+from .._anndata.source import ChosenMatrix, choose_matrix
 from .._anndata.stored import StoredFit
 from .._anndata.writing import spread, write_labels
-from .._bottleneck.fit import merge_new_cells
-from .._contrastive.first_layer import FirstLayer
 from .._explanation.gradients import stored_network
 from .._explanation.margins import group_logits, stored_totals
 from .._expression.matrix import Expression
 from .._expression.values import Values
 from .._graph.neighbors import NeighborIndex, Neighbors
+from .._igclaps.first_layer import FirstLayer
 from .._placement import PLACING_NEIGHBORS, are_strange, index_reference, uncorrected
-from .._selection.levels import nearest_leaves
+from .._sccfib.fit import merge_new_cells
 from .._sparse import as_csr
+from .._taxonomy.levels import nearest_leaves
 from .._threads import thread_budget
 
 _MOST_MISSING = 0.5
@@ -95,7 +95,7 @@ def predict(
             )
 
     with thread_budget(n_jobs):
-        source = read_source(query, layer=layer, use_raw=use_raw, values=values)
+        source = choose_matrix(query, layer=layer, use_raw=use_raw, values=values)
         expression, places = _match_genes(query, source, fit, match_on)
         warn_of_empty_cells(expression, query.n_obs)
         stored = fit.model["reference"]
@@ -120,7 +120,7 @@ def predict(
 
 
 def _match_genes(
-    query: AnnData, source: Source, fit: StoredFit, match_on: str | None
+    query: AnnData, source: ChosenMatrix, fit: StoredFit, match_on: str | None
 ) -> tuple[Expression, np.ndarray]:
     """The query's values of the model's chosen genes, and their places among those."""
     model, theirs, ours = fit.model, source.var.index, pd.Index(fit.model["genes"])

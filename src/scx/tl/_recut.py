@@ -6,10 +6,10 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata import arguments
-from .._anndata.inputs import Request, restricted_cells
+from .._anndata.inputs import FitOptions, restricted_cells
 from .._anndata.stored import StoredFit
 from .._anndata.writing import cluster_labels, write_labels
-from .._selection.levels import order_by_size
+from .._taxonomy.levels import order_by_size
 
 
 def recut(
@@ -48,7 +48,7 @@ def recut(
     2
     """
     arguments.check_target(adata, key_added, copy=copy)
-    fit, request = StoredFit.find(adata, key, "sccfib"), Request(restrict_to=restrict_to)
+    fit, request = StoredFit.find(adata, key, "sccfib"), FitOptions(restrict_to=restrict_to)
     leaves = fit.leaves
     rows = np.flatnonzero((leaves >= 0) & restricted_cells(adata, request))
     present, place = np.unique(leaves[rows], return_inverse=True)

@@ -10,14 +10,14 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
-from .._anndata.inputs import Request, Restriction, read_inputs
-from .._bottleneck.fit import fit_sccfib
-from .._bottleneck.recipe import RECIPES
+from .._anndata.inputs import FitOptions, Restriction, read_fit_data
+from .._embedding.space import build_space
 from .._expression.values import Values
-from .._selection.levels import fit_levels
-from .._selection.start import find_start
-from .._space.space import build_space
+from .._sccfib.fit import fit_sccfib
+from .._sccfib.recipe import RECIPES
 from .._sparse import group_sums, normalize_rows
+from .._taxonomy.levels import fit_levels
+from .._taxonomy.start import find_start
 from .._threads import thread_budget
 from . import _fitting
 
@@ -79,7 +79,7 @@ def sccfib(
     """
     started = logging.info("running scCFIB")
     arguments.check_target(adata, key_added, copy=copy)
-    request = Request(
+    request = FitOptions(
         layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
     )
     key = _fitting.result_key("sccfib", key_added, request)
@@ -101,7 +101,7 @@ OPTIONS = ("alpha", "beta", "n_init")
 
 def cluster(
     adata: AnnData,
-    request: Request,
+    request: FitOptions,
     n_clusters: int | None,
     resolution: float | None,
     flavor: str,
@@ -119,7 +119,7 @@ def cluster(
     _fitting.check_count_or_resolution(
         n_clusters, resolution, flavor, needs_count=recipe.random_starts
     )
-    source, inputs = read_inputs(adata, request)
+    source, inputs = read_fit_data(adata, request)
     n_cells = inputs.expression.n_cells
     _fitting.check_count(n_clusters, n_cells)
 

@@ -10,7 +10,7 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Seed
-from .._anndata.inputs import Request
+from .._anndata.inputs import FitOptions
 from .._anndata.stored import StoredFit
 from .._anndata.writing import spread
 from .._progress import progress
@@ -71,7 +71,7 @@ def stability(
         for kept in progress(
             [folds != fold for folds in rounds for fold in range(_FOLDS)], "refitting"
         ):
-            request = Request(mask_obs=spread(kept, rows, adata.n_obs, False), **settings)
+            request = FitOptions(mask_obs=spread(kept, rows, adata.n_obs, False), **settings)
             method: Any = _sccfib if fit.method == "sccfib" else _igclaps
             refit = partial(method.cluster, **{name: fit.params[name] for name in method.OPTIONS})
             count, seed = min(len(clusters), int(kept.sum())), arguments.resolve_seed(generator)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .._embedding.space import Space
 from .._graph.weights import with_self_loops
 from .._placement import PLACING_NEIGHBORS, index_reference
-from .._selection.levels import order_by_size
-from .._space.space import Space
+from .._taxonomy.levels import order_by_size
 from .partition import Run, Totals, best_run, join_views
 from .recipe import SccfibRecipe
 

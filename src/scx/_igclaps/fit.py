@@ -11,9 +11,9 @@ from scipy.sparse.linalg import eigsh
 from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
-from .._selection.levels import order_by_size
-from .._space.space import Space
+from .._embedding.space import Space
 from .._sparse import row_sums
+from .._taxonomy.levels import order_by_size
 from .first_layer import FirstLayer
 from .masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
 from .network import Network

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from .._embedding.recipe import PAPER_LIMIT, SpaceRecipe, default_neighbors
 from .._expression.genes import GeneSet
-from .._selection.start import StartRecipe
-from .._space.recipe import PAPER_LIMIT, SpaceRecipe, default_neighbors
+from .._taxonomy.start import StartRecipe
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from .._embedding.space import Space
 from .._expression.matrix import linear
 from .._graph.communities import find_communities
 from .._graph.neighbors import unit_rows
-from .._space.space import Space
 from .._sparse import one_hot, with_values
 from .._threads import thread_map
 from .strength import CellEvidence, Exponents, merge_strengths

@@ -12,7 +12,7 @@ from .._graph.enhancement import enhanced_neighbors
 from .._graph.neighbors import NeighborIndex, Neighbors
 from .._graph.weights import Graph, shared_neighbor_graph
 from .._sparse import as_csr
-from .layout import Inputs, Layout, lay_out
+from .layout import FitData, Layout, lay_out
 from .recipe import SpaceRecipe
 
 
@@ -24,7 +24,7 @@ class Space(Layout):
     affinities: sparse.csr_matrix
 
 
-def build_space(inputs: Inputs, recipe: SpaceRecipe, n_neighbors: int) -> Space:
+def build_space(inputs: FitData, recipe: SpaceRecipe, n_neighbors: int) -> Space:
     layout = lay_out(inputs, recipe)
     if inputs.graph is None:
         neighbors = link_layout(layout, recipe, n_neighbors)

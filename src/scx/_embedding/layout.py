@@ -22,7 +22,7 @@ _FLAT_SPECTRUM = 16
 
 
 @dataclass(frozen=True)
-class Inputs:
+class FitData:
     """A call's data, as arrays over the cells of ``expression``."""
 
     expression: Expression
@@ -49,7 +49,7 @@ class Layout:
     values: sparse.csr_matrix
 
 
-def lay_out(inputs: Inputs, recipe: SpaceRecipe) -> Layout:
+def lay_out(inputs: FitData, recipe: SpaceRecipe) -> Layout:
     expression, recipe = inputs.expression, recipe.for_cells(inputs.expression.n_cells)
     if recipe.target_sum is not None:
         expression = replace(expression, target_sum=recipe.target_sum)
@@ -91,7 +91,7 @@ def lay_out(inputs: Inputs, recipe: SpaceRecipe) -> Layout:
 
 
 def _measure_genes(
-    expression: Expression, inputs: Inputs, recipe: SpaceRecipe
+    expression: Expression, inputs: FitData, recipe: SpaceRecipe
 ) -> tuple[GeneMoments, np.ndarray]:
     """The moments of all genes, and the genes that may be chosen."""
     batches = np.zeros(expression.n_cells, int)

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._selection.start import StartRecipe
-from .._space.recipe import PAPER_GRAPH, SpaceRecipe, default_neighbors
+from .._embedding.recipe import PAPER_GRAPH, SpaceRecipe, default_neighbors
+from .._taxonomy.start import StartRecipe
 
 
 @dataclass(frozen=True)
