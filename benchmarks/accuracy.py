@@ -77,7 +77,7 @@ def run_dataset(folder, name, seeds, methods):
                 )
                 cells = adata[order].copy()
                 getattr(scx.tl, method)(cells, count, rng=seed)
-                start, labels = cells.uns[method]["model"]["reference"]["start"], cells.obs[method]
+                start, labels = cells.uns[method]["model"]["sample"]["start"], cells.obs[method]
                 fitted[method].append(labels[adata.obs_names])
                 row = {
                     "start ARI": adjusted_rand_score(cells.obs[TRUTH], start),
@@ -139,8 +139,8 @@ def main_table(args):
 def ablations():
     default = sccfib_recipe.SccfibRecipe()
 
-    def space(**changes):
-        return replace(default, space=replace(default.space, **changes))
+    def embedding(**changes):
+        return replace(default, embedding=replace(default.embedding, **changes))
 
     def start(**changes):
         return replace(default, start=replace(default.start, **changes))
@@ -150,12 +150,14 @@ def ablations():
 
     return {
         "the defaults": default,
-        "2,000 genes by dispersion, unscaled": space(gene_sets=(GeneSet("dispersion", 2000, 0),)),
-        "cells scaled to 10,000": space(target_sum=1e4),
-        "deep and shallow cells weigh unequally": space(equal_cells=False),
-        "no emphasis on leading components": space(emphasize=False),
-        "no constant component": space(lift=0),
-        "Network Enhancement on the graph": space(enhance=True),
+        "2,000 genes by dispersion, unscaled": embedding(
+            gene_sets=(GeneSet("dispersion", 2000, 0),)
+        ),
+        "cells scaled to 10,000": embedding(target_sum=1e4),
+        "deep and shallow cells weigh unequally": embedding(equal_cells=False),
+        "no emphasis on leading components": embedding(emphasize=False),
+        "no constant component": embedding(lift=0),
+        "Network Enhancement on the graph": embedding(enhance=True),
         "one over-clustering, not six": start(resolutions=(3,)),
         "no detection contrast": strength(detection=0, fold_change=0.6, distance=0.4),
         "no fold-change contrast": strength(detection=0.6, fold_change=0, distance=0.4),
@@ -182,9 +184,10 @@ def run_ablation(folder, name):
             scx.tl.sccfib(adata)
             row["no arguments"] = score(adata, "sccfib")["ARI"]
             # A variant changes the scale of the strengths, so each gets its own threshold too.
-            model = adata.uns["sccfib"]["model"]
+            taxonomy = adata.uns["sccfib"]["model"]["taxonomy"]
+            strengths, threshold = taxonomy["tree"]["strengths"], taxonomy["threshold"]
             for step, factor in enumerate(np.geomspace(1 / 3, 4, 51)):
-                count = max(2, 1 + int((model["strengths"] > factor * model["threshold"]).sum()))
+                count = max(2, 1 + int((strengths > factor * threshold).sum()))
                 scx.tl.recut(adata, count, key_added="cut")
                 row[step] = adjusted_rand_score(
                     adata.obs[TRUTH].cat.codes, adata.obs["cut"].cat.codes

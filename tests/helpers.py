@@ -12,6 +12,7 @@ from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import scx
+from scx._anndata.stored import StoredFit
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
@@ -29,6 +30,10 @@ def fit(method, adata, *args, **options):
     if method == "igclaps":
         options.setdefault("epochs", 3)
     return getattr(scx.tl, method)(adata, *args, **options)
+
+
+def model_of(adata, key="sccfib"):
+    return StoredFit.find(adata, key).model
 
 
 def ari(first, second):

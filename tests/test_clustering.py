@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import METHODS, ari, contents, fit, real
+from helpers import METHODS, ari, contents, fit, model_of, real
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
@@ -25,7 +25,7 @@ def test_every_slot_is_written(clustered, method):
     for name in ("connectivities", "distances"):
         assert record[f"{name}_key"] == f"{method}_{name}"
         assert clustered.obsp[f"{method}_{name}"].getnnz(axis=1).all()
-    assert record["model"]["format_version"] == 1
+    assert record["model"]["format_version"] == 2
     assert record["params"]["rng"] == 0
 
 
@@ -166,7 +166,7 @@ def test_levels_are_nested_and_include_the_fitted_one(cells, options):
     scx.tl.sccfib(cells, **options)
     count, n_leaves = cells.obs["sccfib"].nunique(), cells.obs["sccfib_leaf"].nunique()
     assert n_leaves >= 3 * count
-    assert len(cells.uns["sccfib"]["model"]["strengths"]) == n_leaves - 1
+    assert len(model_of(cells).taxonomy.tree.strengths) == n_leaves - 1
     for level in range(1, n_leaves + 1, 1):
         scx.tl.recut(cells, level, key_added="finer")
         assert cells.obs["finer"].nunique() == level

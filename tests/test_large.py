@@ -6,11 +6,11 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import METHODS, ari, fit, logged, refused, scaled
+from helpers import METHODS, ari, fit, logged, model_of, refused, scaled
 
 import scx
 from scx._anndata.source import choose_matrix
-from scx._embedding.recipe import SpaceRecipe
+from scx._embedding.recipe import EmbeddingRecipe
 from scx._embedding.sampling import sample_cells
 from scx._expression.genes import gene_moments
 from scx._igclaps.recipe import RECIPES as IGCLAPS
@@ -25,7 +25,7 @@ def _small_sample(monkeypatch):
         monkeypatch.setitem(
             recipes,
             "scx",
-            replace(recipes["scx"], space=replace(recipes["scx"].space, sample_size=800)),
+            replace(recipes["scx"], embedding=replace(recipes["scx"].embedding, sample_size=800)),
         )
 
 
@@ -34,11 +34,17 @@ def atlas():
     return scx.datasets.simulate(5000, 500, [0.5, 0.3, 0.194, 0.006], n_markers=20, fold_change=15)
 
 
+def sampled_names(adata, key):
+    sample = model_of(adata, key).sample
+    cells = pd.MultiIndex.from_frame(adata.obs[[f"{key}_leaf", f"{key}_confidence"]])
+    return adata.obs_names[cells.isin(list(zip(sample.leaves, sample.confidence, strict=True)))]
+
+
 @both
 def test_cells_outside_the_sample_are_placed_and_a_rare_type_is_kept(atlas, method):
     adata = fit(method, atlas, copy=True)
-    names = adata.uns[method]["model"]["reference"]["names"]
-    assert len(names) == 800
+    names = sampled_names(adata, method)
+    assert len(model_of(adata, method).sample) == 800
     assert ari(adata.obs[method], adata.obs["cell_type"]) > 0.99
     assert (adata.obs[method][adata.obs["cell_type"] == "type 3"] == "3").mean() > 0.9
     assert (
@@ -62,7 +68,7 @@ def test_a_type_too_rare_to_make_its_markers_variable_is_sampled_with_them():
         moments,
         np.flatnonzero(moments.cells >= 3),
         np.flatnonzero(~markers)[:2000],
-        SpaceRecipe(sample_size=800),
+        EmbeddingRecipe(sample_size=800),
     )
     assert len(cells) == 800
     assert rare.iloc[cells].sum() >= 0.9 * rare.sum()
@@ -81,7 +87,7 @@ def test_more_cells_than_the_limit_are_refused_unless_masked(atlas, method, monk
 def test_normalised_values_give_the_sample_that_counts_give(atlas):
     normalised = logged(atlas)
     first, second = (
-        set(fit("sccfib", adata, copy=True).uns["sccfib"]["model"]["reference"]["names"])
+        set(sampled_names(fit("sccfib", adata, copy=True), "sccfib"))
         for adata in (atlas, normalised)
     )
     assert len(first & second) >= 798
@@ -153,6 +159,6 @@ def test_dask_on_separate_processes_survives_a_lost_worker(atlas, tmp_path):
 
 def test_faint_small_types_are_resolved_above_the_sample_size():
     adata = scx.datasets.simulate(16_000, 6000, 20, n_markers=60, depth=1000)
-    SCCFIB["scx"] = replace(SCCFIB["scx"], space=SpaceRecipe())
+    SCCFIB["scx"] = replace(SCCFIB["scx"], embedding=EmbeddingRecipe())
     scx.tl.sccfib(adata)
     assert scx.metrics.agreement(adata, "cell_type", "sccfib")["recovered"].item() >= 0.9

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from helpers import model_of
 from matplotlib import pyplot as plt
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
@@ -63,4 +64,4 @@ def test_plots_show_the_data_in_scanpys_colours(analysed):
     sizes = analysed.obs["sccfib"].value_counts(sort=False, normalize=True)
     np.testing.assert_allclose([bar.get_height() for bar in bars], sizes)
     line = scx.pl.evidence(analysed, show=False).lines[0].get_ydata()
-    assert line[2] > analysed.uns["sccfib"]["model"]["threshold"] > line[3]
+    assert line[2] > model_of(analysed).taxonomy.threshold > line[3]

@@ -7,11 +7,11 @@ import pytest
 from helpers import METHODS, ROOT
 
 import scx
-from scx._anndata.stored import FORMAT_VERSION
 
+RELEASED_FORMATS = [1]
 RANKINGS = {"sccfib": scx.tl.gene_information, "igclaps": scx.tl.integrated_gradients}
 each_method = pytest.mark.parametrize("method", METHODS)
-pytestmark = pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+pytestmark = pytest.mark.parametrize("version", RELEASED_FORMATS)
 
 
 def stored(method, version):

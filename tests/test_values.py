@@ -151,9 +151,9 @@ def test_a_raw_with_more_genes_than_var(clustered, cells):
         adata, key="gene_information", n_genes=3, dendrogram=False, show=False
     )
     scx.tl.sccfib(adata, 2, mask_var="highly_variable")
-    model = adata.uns["sccfib"]["model"]
-    assert set(model["genes"][model["chosen"]]) <= set(adata.var_names[:50])
-    assert model["target_sum"] == clustered.uns["sccfib"]["model"]["target_sum"]
+    genes = adata.uns["sccfib"]["model"]["genes"]
+    assert set(genes["names"][genes["chosen"]]) <= set(adata.var_names[:50])
+    assert genes["target_sum"] == clustered.uns["sccfib"]["model"]["genes"]["target_sum"]
 
 
 def test_later_calls_reuse_the_matrix(cells):

@@ -5,21 +5,23 @@ import pandas as pd
 import torch
 
 from scx._anndata.stored import StoredFit
-from scx._explanation.gradients import stored_network
 
 
 class WholeModel:
     def __init__(self, adata):
         fit = StoredFit.find(adata, "igclaps")
+        genes = fit.model.genes
         self.labels = adata.obs["igclaps"]
-        self.genes = pd.Index(fit.model["genes"][fit.model["chosen"]])
-        self.values = torch.tensor(fit.read()[1].load().toarray())
-        self.layer = {name: torch.tensor(array) for name, array in fit.model["first_layer"].items()}
+        self.genes = pd.Index(genes.names[genes.chosen])
+        self.values = torch.tensor(fit.read().expression.of_genes(genes.chosen).load().toarray())
+        self.layer = {
+            name: torch.tensor(array) for name, array in vars(fit.model.first_layer).items()
+        }
         self.context = torch.tensor(
             adata.obsm.get("igclaps_context", np.empty((adata.n_obs, 0), "f4"))
         )
         self.edges = torch.tensor(np.stack(adata.obsp["igclaps_distances"].nonzero()[::-1])).long()
-        with stored_network(fit, "cpu") as network:
+        with fit.model.network("cpu") as network:
             self.network = network
 
     def baseline(self, kind):

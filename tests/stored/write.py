@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import scx
-from scx._anndata.stored import FORMAT_VERSION
+from scx._anndata.stored_form import FORMAT_VERSION
 
 
 def write(method, path):

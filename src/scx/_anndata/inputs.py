@@ -12,7 +12,7 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
-from .._embedding.layout import FitData
+from .._embedding.cells import FitData
 from .._expression.matrix import Expression
 from .._expression.values import Values
 from .._graph.weights import Graph

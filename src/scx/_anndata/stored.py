@@ -3,64 +3,29 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from importlib.metadata import version
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scanpy import logging
 
-from .._embedding.space import Space
-from .._expression.components import Projection
-from .._expression.matrix import Expression
 from .._expression.values import Values
+from .._model.explanations import CellsToExplain
+from .._model.fingerprints import FINGERPRINT_COLUMNS
+from .._model.model import Model
+from .._sparse import as_csr
+from .._taxonomy.splits import split_table
 from .._taxonomy.tree import Tree
 from .arguments import listed
-from .inputs import read_labels
+from .inputs import FitOptions, read_labels
 from .source import ChosenMatrix, choose_matrix
-
-FORMAT_VERSION = 1
-
-
-def names_array(names: Any) -> np.ndarray:
-    return np.asarray(names, dtype=object)
-
-
-def describe_fit(
-    method: str, source: ChosenMatrix, space: Space, *, masked_genes: bool
-) -> dict[str, Any]:
-    """The part of a stored model that says how to turn a matrix into the method's input."""
-    expressed = np.flatnonzero(space.moments.cells > 0)
-    shares = space.moments.linear_mean[expressed]
-    packages = ("scanpy-scx", "scanpy", "anndata", "numpy", "numba", "torch")
-    return {
-        "format_version": FORMAT_VERSION,
-        "method": method,
-        "versions": {package: version(package) for package in packages},
-        "source": source.record(),
-        "target_sum": float(space.expression.target_sum),
-        "typical_total": float(space.expression.typical_total),
-        "genes": names_array(source.var.index[expressed]),
-        "gene_shares": (shares / shares.sum()).astype(np.float32),
-        "candidates": source.candidates[expressed] if masked_genes else None,
-        "chosen": np.searchsorted(expressed, space.genes),
-        "gene_importance": (space.weights**2 * space.moments.variance[space.genes]).astype(
-            np.float32
-        ),
-        "origin": space.projection.origin,
-        "mean": space.projection.mean,
-        "loadings": space.projection.loadings.astype(np.float32),
-    }
+from .stored_form import FitRecord, holds_model, read_record
 
 
 def models_in(adata: AnnData) -> list[str]:
-    return [
-        key
-        for key, entry in adata.uns.items()
-        if isinstance(entry, dict)
-        and isinstance(entry.get("model"), dict)
-        and "format_version" in entry["model"]
-    ]
+    return [key for key, entry in adata.uns.items() if holds_model(entry)]
 
 
 @dataclass(frozen=True)
@@ -72,6 +37,10 @@ class Grouping:
     #: The group of each leaf and of each cell, or -1.
     of_leaf: np.ndarray
     of_cell: np.ndarray
+
+    @property
+    def labels(self) -> pd.Categorical:
+        return pd.Categorical.from_codes(self.of_cell, self.names)
 
     def index(self, argument: str, name: Any) -> int:
         if str(name) not in self.names:
@@ -95,8 +64,11 @@ def require_contrast(column: str, n_groups: int) -> None:
 
 @dataclass(frozen=True)
 class StoredFit:
+    """The only reader of a fit's slots. It hands arrays to the model, which does the work."""
+
     adata: AnnData
     key: str
+    record: FitRecord
 
     @classmethod
     def find(cls, adata: AnnData, key: str, method: str | None = None) -> StoredFit:
@@ -105,15 +77,10 @@ class StoredFit:
                 f"key={key!r} names no stored result. Present: {listed(present)}. "
                 f"Run scx.tl.{method or 'sccfib or scx.tl.igclaps'} first."
             )
-        fit = cls(adata, key)
-        if (found := fit.model["format_version"]) > FORMAT_VERSION:
+        fit = cls(adata, key, read_record(adata.uns[key], key))
+        if method not in (None, fit.model.method):
             raise ValueError(
-                f"uns[{key!r}] has format version {found}, and this scx reads up to "
-                f"{FORMAT_VERSION}. Upgrade scanpy-scx."
-            )
-        if method not in (None, fit.method):
-            raise ValueError(
-                f"key={key!r} holds a result of {fit.method}. This needs one of {method}."
+                f"key={key!r} holds a result of {fit.model.method}. This needs one of {method}."
             )
         return fit
 
@@ -123,59 +90,66 @@ class StoredFit:
         return cls.find(adata, column) if column in models_in(adata) else None
 
     @property
-    def model(self) -> dict[str, Any]:
-        return self.adata.uns[self.key]["model"]
-
-    @property
-    def params(self) -> dict[str, Any]:
-        return self.adata.uns[self.key]["params"]
-
-    @property
-    def method(self) -> str:
-        return str(self.model["method"])
+    def model(self) -> Model:
+        return self.record.model
 
     @property
     def tree(self) -> Tree:
-        return Tree(self.model["merges"], self.model["strengths"])
+        if self.model.taxonomy.tree is None:
+            raise ValueError(
+                f"key={self.key!r} holds a result of {self.model.method}, with no merge tree. "
+                "This needs one of sccfib."
+            )
+        return self.model.taxonomy.tree
 
-    @property
-    def projection(self) -> Projection:
-        return Projection(self.model["mean"], self.model["loadings"], self.model["origin"])
+    def table(self, name: str) -> pd.DataFrame:
+        """A table that the fit left beside its model."""
+        if name not in (entry := self.adata.uns[self.key]):
+            raise KeyError(f"uns[{self.key!r}][{name!r}] has been removed. {self._remedy}")
+        return entry[name]
 
-    @property
-    def beta(self) -> float:
-        return float(self.params["beta"])
-
-    def slot(self, place: str, name: str) -> Any:
-        if name not in getattr(self.adata, place):
-            raise KeyError(f"{place}[{name!r}] has been removed. Run scx.tl.{self.method} again.")
-        return getattr(self.adata, place)[name]
-
-    @property
+    @cached_property
     def leaves(self) -> np.ndarray:
         """Each cell's leaf, or -1. It lives in ``obs``, so it follows subsetting and sorting."""
-        leaves = self.slot("obs", f"{self.key}_leaf").astype(float).fillna(-1).to_numpy(int)
-        if not (leaves >= 0).any() or leaves.max() >= len(self.model["leaf_clusters"]):
+        leaves = self._slot("obs", f"{self.key}_leaf").astype(float).fillna(-1).to_numpy(int)
+        foreign = leaves >= self.model.taxonomy.n_leaves
+        if f"X_{self.key}" in self.adata.obsm:
+            leading = self._slot("obsm", f"X_{self.key}")[:, :FINGERPRINT_COLUMNS]
+            foreign |= (leaves >= 0) & ~self.model.owns(np.asarray(leading))
+        leaves = np.where(foreign, -1, leaves)
+        if not (leaves >= 0).any():
             raise ValueError(
-                f"These are not the cells of uns[{self.key!r}]. Run scx.tl.{self.method} again."
+                f"These are not the cells of uns[{self.key!r}], or obsm['X_{self.key}'] has been "
+                f"changed. {self._remedy}"
+            )
+        if foreign.any():
+            logging.warning(
+                f"{foreign.sum():,} cells come from another fit than uns[{self.key!r}], and are "
+                f"left out. To take them in, run scx.tl.{self.model.method} on all the cells."
             )
         return leaves
 
     def grouping(self, column: str | None = None) -> Grouping:
         """Read clusters from ``column``, which may rename, merge or recut the fitted ones."""
         column = self.key if column is None else column
-        leaves, labels = self.leaves, read_labels(self.adata, column)
-        codes = np.where(leaves < 0, -1, labels.codes)
-        labels = pd.Categorical.from_codes(codes, labels.categories).remove_unused_categories()
-        of_leaf = np.full(len(self.model["leaf_clusters"]), -1)
-        named = labels.codes >= 0
-        of_leaf[leaves[named]] = labels.codes[named]
-        if (of_leaf[leaves[named]] != labels.codes[named]).any():
+        if (grouping := self.grouping_if_whole(column)) is None:
             raise ValueError(
                 f"obs[{column!r}] cuts across the clusters of uns[{self.key!r}], so that model "
                 "cannot account for it. Use a column that renames, merges or recuts them (make it "
                 "again after a new fit), or scx.tl.gene_information, which takes any labels."
             )
+        return grouping
+
+    def grouping_if_whole(self, column: str) -> Grouping | None:
+        """None if ``column`` divides a leaf."""
+        leaves, labels = self.leaves, read_labels(self.adata, column)
+        codes = np.where(leaves < 0, -1, labels.codes)
+        labels = pd.Categorical.from_codes(codes, labels.categories).remove_unused_categories()
+        of_leaf = np.full(self.model.taxonomy.n_leaves, -1)
+        named = labels.codes >= 0
+        of_leaf[leaves[named]] = labels.codes[named]
+        if (of_leaf[leaves[named]] != labels.codes[named]).any():
+            return None
         return Grouping(column, list(labels.categories), of_leaf, labels.codes.astype(int))
 
     def read(
@@ -184,25 +158,96 @@ class StoredFit:
         use_raw: bool | None = None,
         values: Values = "auto",
         only: np.ndarray | None = None,
-    ) -> tuple[ChosenMatrix, Expression]:
-        """The fitted cells, or ``only`` some, as the fit saw them: in all genes, and the chosen."""
-        rows = np.flatnonzero(self.leaves >= 0)
-        wanted = rows if only is None else np.intersect1d(rows, only)
+    ) -> ChosenMatrix:
+        """The fitted cells, or ``only`` some of them, in the model's genes, as the fit saw them."""
+        rows, genes = np.flatnonzero(self.leaves >= 0), self.model.genes
+        wanted = rows if only is None else only
         source = choose_matrix(
             self.adata,
             rows,
             layer=layer,
             use_raw=use_raw,
             values=values,
-            earlier=self.model["source"],
-            genes=pd.Index(self.model["genes"]),
+            earlier=self.record.source,
+            genes=pd.Index(genes.names),
             only=wanted,
         )
-        expression = replace(source.expression, target_sum=self.model["target_sum"])
-        if self.model["source"]["scale_cells"]:
+        expression = replace(source.expression, target_sum=genes.target_sum)
+        if self.record.source["scale_cells"]:
             expression = replace(expression, reading=replace(expression.reading, scale_cells=True))
         elif not expression.reading.scale_cells:
-            expression = replace(expression, typical_total=self.model["typical_total"])
+            expression = replace(expression, typical_total=genes.typical_total)
         if expression.n_cells < len(wanted):
-            raise ValueError(f"Some clustered cells are now empty. Run scx.tl.{self.method} again.")
-        return replace(source, expression=expression), expression.of_genes(self.model["chosen"])
+            raise ValueError(f"Some clustered cells are now empty. {self._remedy}")
+        return replace(source, expression=expression)
+
+    def needed_for(self, rows: np.ndarray) -> np.ndarray:
+        """The cells to read in order to explain these."""
+        nodes = self._nodes(rows)
+        return np.unique(nodes[nodes >= 0])
+
+    def cells_to_explain(self, source: ChosenMatrix, rows: np.ndarray) -> CellsToExplain:
+        """``source`` holds at least the cells :meth:`needed_for` these rows."""
+        nodes = self._nodes(rows)
+        used = np.unique(nodes[nodes >= 0])
+        expression = source.expression.of_cells(source.expression.rows.searchsorted(used))
+        context = np.empty((len(used), 0))
+        if self.model.context_width:
+            context = np.asarray(self._slot("obsm", f"{self.key}_context")[used])
+        return CellsToExplain(
+            leaves=self.leaves[rows],
+            embedding=np.asarray(self._slot("obsm", f"X_{self.key}")[rows], np.float32),
+            nodes=np.where(nodes >= 0, np.searchsorted(used, nodes), -1),
+            logged=expression.of_genes(self.model.genes.chosen).load(),
+            context=context,
+        )
+
+    def splits(
+        self, source: ChosenMatrix, genes: pd.Index, n_splits: int, n_genes: int
+    ) -> pd.DataFrame:
+        """The genes behind the top splits. ``genes`` names the candidates of ``source``."""
+        leaves, grouping = self.leaves[source.expression.rows], self.grouping()
+        expression = source.expression.of_cells(np.flatnonzero(leaves >= 0))
+        return split_table(
+            self.tree,
+            expression.of_genes(np.flatnonzero(source.candidates)),
+            genes,
+            leaves[leaves >= 0],
+            pd.Categorical.from_codes(grouping.of_leaf, grouping.names),
+            n_splits,
+            n_genes,
+        )
+
+    def options(self) -> FitOptions:
+        """The fit's own, pointed at wherever its matrix is now."""
+        source, genes = self.read(), self.model.genes
+        allowed = None if genes.candidates is None else genes.names[genes.candidates]
+        return FitOptions(
+            layer=source.slot.layer,
+            use_raw=source.slot.use_raw,
+            values=source.values,
+            mask_var=None if allowed is None else self.adata.var_names.isin(allowed),
+            use_rep=self.record.use_rep,
+            neighbors_key=self.record.neighbors_key,
+            batch_key=self.record.batch_columns,
+        )
+
+    def _nodes(self, rows: np.ndarray) -> np.ndarray:
+        """Each of ``rows``, then the fitted neighbours that its score reads, padded with -1."""
+        if not self.model.has_network:
+            return rows[:, None]
+        edges = as_csr(self._slot("obsp", f"{self.key}_distances")[rows]).sorted_indices().tocoo()
+        kept = (edges.data != 0) & (self.leaves[edges.col] >= 0) & (edges.col != rows[edges.row])
+        degrees = np.bincount(edges.row[kept], minlength=len(rows))
+        neighbors = np.full((len(rows), degrees.max()), -1)
+        neighbors[np.arange(degrees.max()) < degrees[:, None]] = edges.col[kept]
+        return np.column_stack([rows, neighbors])
+
+    def _slot(self, place: str, name: str) -> Any:
+        if name not in getattr(self.adata, place):
+            raise KeyError(f"{place}[{name!r}] has been removed. {self._remedy}")
+        return getattr(self.adata, place)[name]
+
+    @property
+    def _remedy(self) -> str:
+        return f"Run scx.tl.{self.model.method} again."

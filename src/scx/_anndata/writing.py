@@ -1,4 +1,4 @@
-"""Write labels, graphs and rankings the way scanpy's readers expect them."""
+"""Write labels, graphs and clusterings the way scanpy's readers expect them."""
 
 from __future__ import annotations
 
@@ -7,14 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from anndata import AnnData
+from scanpy import logging
 from scipy import sparse
 
-from .._expression.summaries import GroupSummary, rank_genes
 from .._graph.weights import Graph
+from .._model.clustering import Clustering, Settings
 from .inputs import FitOptions, read_labels
+from .rankings import RANKING_METHODS
 from .source import ChosenMatrix
-
-RANKING_METHODS = ("integrated_gradients", "gene_information")
+from .stored_form import model_entries, pack
 
 
 def spread(values: np.ndarray, rows: np.ndarray, n_obs: int, fill: float) -> np.ndarray:
@@ -85,41 +86,46 @@ def write_graph(
     }
 
 
-def ranking(
-    method: str,
-    groupby: str,
-    groups: list[str],
-    against: int | None,
+def result_key(method: str, key_added: str | None, request: FitOptions) -> str:
+    return key_added or (method if request.restrict_to is None else f"{method}_R")
+
+
+def write_clustering(
+    adata: AnnData,
+    key: str,
+    request: FitOptions,
     source: ChosenMatrix,
-    genes: pd.Index,
-    scores: np.ndarray,
-    summary: GroupSummary,
+    result: Clustering,
+    settings: Settings,
     *,
-    raised_first: bool = False,
-) -> dict[str, Any]:
-    """The layout of ``rank_genes_groups``, from groups-by-genes scores. There is no test."""
-    fold_changes = summary.fold_changes(against)
-    order = rank_genes(scores, fold_changes if raised_first else None)
-    shown = [index for index in range(len(groups)) if index != against]
-
-    def records(values: np.ndarray, dtype: str) -> np.ndarray:
-        return np.rec.fromarrays(
-            list(values[shown]), dtype=[(groups[index], dtype) for index in shown]
-        )
-
-    untested = np.full(scores.shape, np.nan)
-    return {
-        "params": {
-            "groupby": groupby,
-            "reference": "rest" if against is None else groups[against],
-            "method": method,
-            "use_raw": source.slot.use_raw,
-            "layer": source.slot.layer,
-        },
-        "source": source.record(),
-        "names": records(np.asarray(genes, object)[order], "O"),
-        "scores": records(np.take_along_axis(scores, order, 1), "f4"),
-        "logfoldchanges": records(np.take_along_axis(fold_changes, order, 1), "f4"),
-        "pvals": records(untested, "f4"),
-        "pvals_adj": records(untested, "f4"),
+    resolution: float | None,
+    seed: int,
+) -> None:
+    rows, candidates = result.cells.expression.rows, source.candidates
+    model = result.model(
+        np.asarray(source.var.index, object), None if request.mask_var is None else candidates
+    )
+    params = {
+        **pack(settings),
+        **request.record(),
+        "rng": seed,
+        "resolution": resolution,
+        "n_clusters": model.taxonomy.n_clusters,
     }
+    write_labels(adata, key, cluster_labels(adata, result.labels, rows, request))
+    adata.obs[f"{key}_confidence"] = spread(result.confidence, rows, adata.n_obs, np.nan)
+    adata.obs[f"{key}_leaf"] = spread(result.leaves.astype(np.int32), rows, adata.n_obs, -1)
+    write_graph(adata, key, result.cells.graph, result.embedding, rows, params)
+    adata.uns[key] |= {
+        "model": model_entries(model, source.record()),
+        "structureless": result.structureless,
+        **result.tables,
+    }
+    adata.obsm.pop(f"{key}_context", None)
+    if result.context is not None:
+        adata.obsm[f"{key}_context"] = spread(result.context, rows, adata.n_obs, 0)
+    if result.structureless:
+        logging.warning(
+            "No structure beyond depth and noise was found, so all cells form one cluster. "
+            "To split them anyway, pass n_clusters or a resolution above 1."
+        )

@@ -11,7 +11,7 @@ from .._expression.genes import GeneSet
 
 
 @dataclass(frozen=True)
-class SpaceRecipe:
+class EmbeddingRecipe:
     gene_sets: tuple[GeneSet, ...] = (
         GeneSet("excess", 1000, 0.5),
         GeneSet("dispersion", 2000, 0.5),
@@ -38,7 +38,7 @@ class SpaceRecipe:
     #: Refuse more cells than this.
     max_cells: int | None = None
 
-    def for_cells(self, n_cells: int) -> SpaceRecipe:
+    def for_cells(self, n_cells: int) -> EmbeddingRecipe:
         """Many cells hold small types, which take more and better-converged components."""
         if self.max_cells is not None and n_cells > self.max_cells:
             raise ValueError(
@@ -51,7 +51,7 @@ class SpaceRecipe:
 
 
 PAPER_LIMIT = 15_000
-PAPER_GRAPH = SpaceRecipe(
+PAPER_GRAPH = EmbeddingRecipe(
     all_genes=True,
     target_sum=1e4,
     similarity="pearson",

@@ -9,7 +9,7 @@ from .._expression.components import column_means, distances_from, fit_projectio
 from .._expression.genes import GeneMoments, running_median
 from .._expression.matrix import Expression
 from .._sparse import select_columns
-from .recipe import SpaceRecipe
+from .recipe import EmbeddingRecipe
 
 _UNUSUAL_SHARE = 0.1
 _RARE_GENES = 200
@@ -22,7 +22,7 @@ def sample_cells(
     moments: GeneMoments,
     candidates: np.ndarray,
     genes: np.ndarray,
-    recipe: SpaceRecipe,
+    recipe: EmbeddingRecipe,
 ) -> tuple[np.ndarray, np.ndarray]:
     """A uniform sample topped up with unusual cells, and ``genes`` with those cells' own added.
 
@@ -48,6 +48,14 @@ def sample_cells(
     rise = column_means(expression.of_cells(unusual).load()) - mean
     marking = others[_first(-rise[others] / np.sqrt(moments.variance[others]), _RARE_GENES)]
     return _first(priority, size), np.union1d(genes, marking)
+
+
+def sample_groups(groups: np.ndarray, limit: int | None) -> np.ndarray:
+    """Up to ``limit`` cells of each group, in order. Cells in group -1 are left out."""
+    shuffled = np.random.default_rng(0).permutation(len(groups))
+    return np.sort(
+        np.concatenate([shuffled[groups[shuffled] == g][:limit] for g in range(groups.max() + 1)])
+    )
 
 
 def _first(keys: np.ndarray, count: int) -> np.ndarray:

@@ -1,1 +1,1 @@
-"""IGCLAPS. All of torch lives here, and only `recipe` may be imported without it."""
+"""IGCLAPS. All of torch lives here, and is imported only when a network has to run."""

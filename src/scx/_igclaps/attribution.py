@@ -12,7 +12,6 @@ from functools import partial
 import numpy as np
 import torch
 from captum.attr import IntegratedGradients
-from scipy import sparse
 from torch import Tensor
 
 from .._progress import progress
@@ -33,6 +32,13 @@ class Contrast:
     #: Cells by groups: 1 for the cell's own, and negative weights that sum to -1.
     weights: np.ndarray
 
+    @classmethod
+    def of(cls, of_leaf: np.ndarray, own: np.ndarray, against: int | None) -> Contrast:
+        """Each cell's ``own`` group against one other, or against the mean of the others."""
+        groups = np.eye(of_leaf.max() + 1, dtype=np.float32)
+        others = (1 - groups[own]) / (len(groups) - 1) if against is None else groups[against]
+        return cls(of_leaf == np.arange(len(groups))[:, None], groups[own] - others)
+
 
 @dataclass(frozen=True)
 class PathGradients:
@@ -42,16 +48,6 @@ class PathGradients:
     gradients: np.ndarray
     scores: np.ndarray
     baseline_scores: np.ndarray
-
-
-def stars(graph: sparse.csr_matrix, cells: np.ndarray) -> np.ndarray:
-    """Each cell followed by its neighbours, padded with -1."""
-    rows = graph[cells]
-    degrees = np.diff(rows.indptr)
-    nodes = np.full((len(cells), 1 + degrees.max()), -1)
-    nodes[:, 0] = cells
-    nodes[:, 1:][np.arange(degrees.max()) < degrees[:, None]] = rows.indices
-    return nodes
 
 
 def score_stars(

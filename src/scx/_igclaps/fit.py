@@ -1,141 +1,101 @@
-"""IGCLAPS from a cell space to labels."""
+"""IGCLAPS from expression to a clustering."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import lru_cache, partial
 
 import numpy as np
-import torch
-from scipy import sparse
-from scipy.sparse.linalg import eigsh
-from sklearn.cluster import KMeans
-from sklearn.metrics import adjusted_rand_score
+import pandas as pd
+from sklearn.metrics import silhouette_score
 
-from .._embedding.space import Space
-from .._sparse import row_sums
-from .._taxonomy.levels import order_by_size
-from .first_layer import FirstLayer
-from .masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
-from .network import Network
-from .recipe import IgclapsRecipe
-from .runtime import torch_session
-from .sampling import Sampler
-from .training import Trainer
+from .._embedding.cells import EmbeddedCells, FitData, embed_cells
+from .._model.clustering import Clustering
+from .._taxonomy.levels import Taxonomy
+from .._taxonomy.start import find_start
+from .model import IgclapsModel
+from .recipe import RECIPES, IgclapsRecipe
+
+_SILHOUETTE_CELLS = 5000
 
 
 @dataclass(frozen=True)
-class IgclapsFit:
-    labels: np.ndarray
-    embedding: np.ndarray
-    context: np.ndarray
-    #: Each cell's input to the network.
-    inputs: np.ndarray
-    first_layer: FirstLayer
-    weights: dict[str, np.ndarray]
-    history: dict[str, np.ndarray]
+class IgclapsSettings:
+    flavor: str
+    given_n_neighbors: int | None
+    epochs: int | None
+    mask_rate: float
+    adaptive_sampling: bool
+    neighbor_positives: bool
+    cluster_head: bool
 
+    @property
+    def recipe(self) -> IgclapsRecipe:
+        options = asdict(self)
+        del options["given_n_neighbors"]
+        return replace(RECIPES[options.pop("flavor")], **options)
 
-def fit_igclaps(
-    space: Space,
-    recipe: IgclapsRecipe,
-    start: np.ndarray | None,
-    asked_for: int | None,
-    *,
-    truth: np.ndarray | None,
-    device: torch.device,
-    rng: np.random.Generator,
-) -> IgclapsFit:
-    """With no count ``asked_for``, a starting cluster that ends up empty is dropped."""
-    n_clusters = (asked_for or 1) if start is None else int(start.max()) + 1
-    reference, context = space.reference, _context(space, recipe, rng)
-    seed = int(rng.integers(2**31))
-    with torch_session(device, seed):
-        shape, values, own_context = recipe.architecture, space.values, context[reference]
-        masked: MaskedGenes | MaskedComponents
-        if recipe.train_gene_weights:
-            kind = MaskedSparseGenes if device.type == "cpu" else MaskedGenes
-            masked = kind(values, own_context, shape, recipe.mask_rate)
-        else:
-            masked = MaskedComponents(
-                values, own_context, space.projection, shape, recipe.mask_rate, rng
+    def fit(
+        self, data: FitData, n_clusters: int | None, resolution: float | None, seed: int
+    ) -> Clustering:
+        return self.fit_best(data, [n_clusters], resolution, seed)
+
+    def fit_best(
+        self,
+        data: FitData,
+        counts: Sequence[int | None],
+        resolution: float | None,
+        seed: int,
+        *,
+        truth: np.ndarray | None = None,
+        device: str | None = None,
+    ) -> Clustering:
+        """Train for each of ``counts``, and keep the best silhouette."""
+        from .learning import learn
+        from .runtime import resolve_device
+
+        recipe, on_device = self.recipe, resolve_device(device)
+        embedded = lru_cache(1)(partial(embed_cells, data, recipe.embedding))
+
+        def train(count: int | None) -> Clustering:
+            cells: EmbeddedCells = embedded(
+                self.given_n_neighbors or recipe.neighbors_for(data.expression.n_cells, count)
             )
-        network = Network(shape, n_clusters).to(device)
-        truth = None if truth is None else truth[reference]
+            rng, start = np.random.default_rng(seed), None
+            if recipe.start is not None:
+                start = find_start(cells, recipe.start, count, resolution or 1, rng)
+            labels = None if start is None else start.labels
+            learned = learn(cells, recipe, labels, count, truth=truth, device=on_device, rng=rng)
+            return Clustering(
+                cells=cells,
+                leaves=learned.labels,
+                taxonomy=Taxonomy(np.arange(learned.labels.max() + 1), None, None),
+                embedding=learned.embedding,
+                start=start,
+                make_model=partial(
+                    IgclapsModel,
+                    architecture=recipe.architecture,
+                    first_layer=learned.first_layer,
+                    weights=learned.weights,
+                    sample_inputs=learned.inputs[cells.sample],
+                    sample_context=learned.context[cells.sample],
+                ),
+                tables={"history": pd.DataFrame(learned.history).rename_axis("epoch")},
+                context=learned.context if learned.context.size else None,
+            )
 
-        def assign(embedding: np.ndarray) -> np.ndarray:
-            if not recipe.cluster_head:
-                _set_head_by_k_means(network, embedding, seed)
-            head = network.cluster_head
-            return embedding @ head.weight.numpy(force=True).T + head.bias.numpy(force=True)
+        if len(counts) == 1:
+            return train(counts[0])
+        scores: list[float] = []
 
-        def score() -> float:
-            assert truth is not None
-            layer = masked.export()
-            inputs = layer.of_genes(values) + layer.of_context(own_context)
-            labels = assign(network.embed(inputs, inputs, space.edges)).argmax(axis=1)
-            return adjusted_rand_score(truth[truth >= 0], labels[truth >= 0])
+        def silhouette(fit: Clustering) -> float:
+            size = min(len(fit.leaves), _SILHOUETTE_CELLS)
+            scores.append(
+                silhouette_score(fit.embedding, fit.labels, sample_size=size, random_state=0)
+            )
+            return scores[-1]
 
-        sampler = Sampler(space.edges, space.components[reference], device)
-        start_on, truth_on = (
-            None if labels is None else torch.tensor(labels, dtype=torch.int64, device=device)
-            for labels in (start, truth)
-        )
-        history = Trainer(recipe, masked.to(device), network, sampler, start_on, truth_on).train(
-            score
-        )
-        first_layer = masked.export()
-        inputs = first_layer(space.expression, context)
-        embedding = network.embed(inputs, inputs, space.graph.distances)
-        logits = assign(embedding)
-
-    labels = logits.argmax(axis=1)
-    weights = network.weights()
-    if asked_for is not None:
-        _fill_empty_clusters(labels, logits, weights["cluster_head.bias"])
-    order = order_by_size(labels, n_clusters)[: len(np.unique(labels))]
-    rank = np.zeros(n_clusters, int)
-    rank[order] = np.arange(len(order))
-    for name in ("cluster_head.weight", "cluster_head.bias"):
-        weights[name] = weights[name][order]
-    return IgclapsFit(rank[labels], embedding, context, inputs, first_layer, weights, history)
-
-
-def _context(space: Space, recipe: IgclapsRecipe, rng: np.random.Generator) -> np.ndarray:
-    parts = [np.empty((len(space.components), 0))]
-    if space.offsets is not None:
-        parts.append(space.offsets)
-    if recipe.laplacian_vectors:
-        parts.append(_laplacian_vectors(space.affinities, recipe.laplacian_vectors, rng))
-    return np.hstack(parts).astype(np.float32)
-
-
-def _laplacian_vectors(
-    graph: sparse.csr_matrix, count: int, rng: np.random.Generator
-) -> np.ndarray:
-    """The lowest eigenvectors of the normalised Laplacian, after the trivial one."""
-    scale = sparse.diags(1 / np.sqrt(np.maximum(row_sums(graph), 1e-12)))
-    count = min(count + 1, graph.shape[0] - 1)
-    vectors = eigsh(
-        scale @ graph @ scale, count, which="LA", v0=rng.random(graph.shape[0]), tol=1e-4
-    )[1]
-    return vectors[:, -2::-1]
-
-
-def _set_head_by_k_means(network: Network, embedding: np.ndarray, seed: int) -> None:
-    """The nearest centre is the largest of linear scores, so k-means fits in the same head."""
-    head = network.cluster_head
-    centres = (
-        KMeans(head.out_features, n_init=10, random_state=seed).fit(embedding).cluster_centers_
-    )
-    head.load_state_dict(
-        {"weight": torch.tensor(centres), "bias": torch.tensor(-(centres**2).sum(axis=1) / 2)}
-    )
-
-
-def _fill_empty_clusters(labels: np.ndarray, logits: np.ndarray, bias: np.ndarray) -> None:
-    """Raise the bias of each cluster that wins no cell, until it wins its nearest."""
-    for cluster in np.setdiff1d(np.arange(logits.shape[1]), labels):
-        shortfall = logits.max(axis=1) - logits[:, cluster]
-        shortfall[np.bincount(labels)[labels] == 1] = np.inf
-        labels[shortfall.argmin()] = cluster
-        bias[cluster] += shortfall.min() + 1e-4
+        best = max(map(train, counts), key=silhouette)
+        best.tables["silhouettes"] = pd.DataFrame({"n_clusters": counts, "silhouette": scores})
+        return best

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from .._embedding.recipe import PAPER_LIMIT, SpaceRecipe, default_neighbors
+from .._embedding.recipe import PAPER_LIMIT, EmbeddingRecipe, default_neighbors
 from .._expression.genes import GeneSet
 from .._taxonomy.start import StartRecipe
 
@@ -23,7 +23,7 @@ class Architecture:
 
 @dataclass(frozen=True)
 class IgclapsRecipe:
-    space: SpaceRecipe = field(default_factory=SpaceRecipe)
+    embedding: EmbeddingRecipe = field(default_factory=EmbeddingRecipe)
     #: None trains from random weights.
     start: StartRecipe | None = field(default_factory=StartRecipe)
     neighbors_for: Callable[[int, int | None], int] = default_neighbors
@@ -75,7 +75,7 @@ def _paper_batch_size(n_cells: int) -> int:
 RECIPES = {
     "scx": IgclapsRecipe(),
     "paper": IgclapsRecipe(
-        space=SpaceRecipe(
+        embedding=EmbeddingRecipe(
             gene_sets=(GeneSet("dispersion", 3000, 0),),
             min_cells=5,
             target_sum=1e6,

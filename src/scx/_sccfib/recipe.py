@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._embedding.recipe import PAPER_GRAPH, SpaceRecipe, default_neighbors
+from .._embedding.recipe import PAPER_GRAPH, EmbeddingRecipe, default_neighbors
 from .._taxonomy.start import StartRecipe
 
 
 @dataclass(frozen=True)
 class SccfibRecipe:
-    space: SpaceRecipe = field(default_factory=SpaceRecipe)
+    embedding: EmbeddingRecipe = field(default_factory=EmbeddingRecipe)
     neighbors_for: Callable[[int, int | None], int] = default_neighbors
     start: StartRecipe = field(default_factory=StartRecipe)
     #: Start from random balanced partitions. The ensemble then only supplies the merge tree.
@@ -37,7 +37,7 @@ def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:
 RECIPES = {
     "scx": SccfibRecipe(),
     "paper": SccfibRecipe(
-        space=PAPER_GRAPH,
+        embedding=PAPER_GRAPH,
         neighbors_for=_paper_neighbors,
         random_starts=True,
         n_init=10,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from .._embedding.space import Space
+from .._embedding.cells import EmbeddedCells
 from .._expression.matrix import linear
 from .._graph.communities import find_communities
 from .._graph.neighbors import unit_rows
@@ -36,7 +36,7 @@ class StartRecipe:
 
 
 @dataclass(frozen=True)
-class Start:
+class StartingPartition:
     labels: np.ndarray
     leaves: np.ndarray
     #: Leaves by leaves: the log strength of the split between them, averaged over the ensemble.
@@ -46,18 +46,18 @@ class Start:
 
 
 def find_start(
-    space: Space,
+    embedded: EmbeddedCells,
     recipe: StartRecipe,
     n_clusters: int | None,
     resolution: float,
     rng: np.random.Generator,
-) -> Start:
-    values, n_cells = space.values, len(space.components)
+) -> StartingPartition:
+    values, n_cells = embedded.sample_logged, len(embedded.components)
     cells = CellEvidence(
         detected=with_values(values, np.ones_like(values.data)),
         linear=linear(values),
-        directions=unit_rows(space.components[space.reference]),
-        affinities=space.affinities,
+        directions=unit_rows(embedded.components[embedded.sample]),
+        affinities=embedded.affinities,
     )
     at_least = (n_clusters or 2) + 2
     leaves = find_communities(cells.affinities, recipe.leaf_resolution, rng, at_least)
@@ -79,8 +79,10 @@ def find_start(
     )
     structureless = False
     if n_clusters is None:
-        detected = space.expression.detected[space.reference]
+        detected = embedded.expression.detected[embedded.sample]
         in_doubt = resolution <= 1 and tree.strengths.max() < _BEYOND_NOISE
-        structureless = in_doubt and not has_structure(values, space.weights, detected)
+        structureless = in_doubt and not has_structure(values, embedded.weights, detected)
         n_clusters = 1 if structureless else max(2, 1 + int((tree.strengths > threshold).sum()))
-    return Start(tree.cut(n_clusters)[leaves], leaves, log_strengths, threshold, structureless)
+    return StartingPartition(
+        tree.cut(n_clusters)[leaves], leaves, log_strengths, threshold, structureless
+    )

@@ -12,8 +12,8 @@ from scipy import sparse
 
 from .._anndata import arguments
 from .._anndata.inputs import FitOptions, read_fit_data, read_labels
-from .._embedding.recipe import SpaceRecipe
-from .._embedding.space import build_space
+from .._embedding.cells import embed_cells
+from .._embedding.recipe import EmbeddingRecipe
 from .._expression.matrix import linear
 from .._expression.summaries import linear_profiles
 from .._graph.weights import with_self_loops
@@ -79,9 +79,9 @@ def planted_population(
 def observed_population(like: AnnData, groupby: str) -> ObservedPopulation:
     labels = read_labels(like, groupby)
     source, inputs = read_fit_data(like, FitOptions(mask_obs=labels.codes >= 0))
-    expression, space = source.expression, build_space(inputs, SpaceRecipe(), 15)
+    expression, cells = source.expression, embed_cells(inputs, EmbeddingRecipe(), 15)
     labels = labels[expression.rows].remove_unused_categories()
-    codes, edges = labels.codes[space.reference], space.edges
+    codes, edges = labels.codes[cells.sample], cells.edges
     within = np.repeat(codes, np.diff(edges.indptr)) == codes[edges.indices]
     return ObservedPopulation(
         list(labels.categories),
@@ -90,7 +90,7 @@ def observed_population(like: AnnData, groupby: str) -> ObservedPopulation:
         source.var[[]].copy(),
         codes,
         normalize_rows(with_self_loops(with_values(edges, within))),
-        normalize_rows(linear(expression.of_cells(space.reference).load())),
+        normalize_rows(linear(expression.of_cells(cells.sample).load())),
     )
 
 

@@ -6,8 +6,8 @@ from anndata import AnnData
 
 from .._anndata import arguments
 from .._anndata.inputs import gene_labels, read_labels
+from .._anndata.labelled import read_labelled
 from .._anndata.stored import StoredFit
-from .._explanation.information import read_labelled
 from .._expression.summaries import linear_profiles
 from .._expression.values import Values
 from .._sccfib.accounting import information_shares
@@ -57,12 +57,12 @@ def clusters(
     arguments.whole_number("n_genes", n_genes, 0)
     arguments.require("key", key, adata.obs.columns, "adata.obs")
     fit = StoredFit.behind(adata, key)
-    if batch_key is None and fit is not None and fit.params["batch_key"] is not None:
-        batch_key = fit.params["batch_key"][0]
+    if batch_key is None and fit is not None and fit.record.batch_columns:
+        batch_key = fit.record.batch_columns[0]
     batches = None if batch_key is None else read_labels(adata, batch_key, "batch_key")
     with thread_budget(n_jobs):
         cells = read_labelled(
-            adata, groupby or key, contrast=False, layer=layer, use_raw=use_raw, values=values
+            adata, groupby or key, fit, contrast=False, layer=layer, use_raw=use_raw, values=values
         )
         expression, names = cells.source.expression, gene_labels(adata, cells.var, gene_symbols)
         mitochondrial = np.asarray(names.astype(str).str.upper().str.startswith("MT-"))

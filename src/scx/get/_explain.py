@@ -1,13 +1,11 @@
 from __future__ import annotations
 
-import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
 from .._anndata.inputs import find_names, gene_labels
 from .._anndata.stored import StoredFit
-from .._explanation.margins import igclaps_margin, sccfib_margin
 from .._expression.values import Values
 from .._threads import thread_budget
 
@@ -63,8 +61,8 @@ def explain(
     fit = StoredFit.find(adata, key)
     grouping = fit.grouping(groupby)
     grouping.require_contrast()
-    (row,) = find_names("cell", [cell], adata.obs_names, "adata.obs_names")
-    if (own := grouping.of_cell[row]) < 0:
+    rows = find_names("cell", [cell], adata.obs_names, "adata.obs_names")
+    if (own := grouping.of_cell[rows[0]]) < 0:
         raise ValueError(
             f"cell {cell!r} has no label in obs[{grouping.column!r}] from uns[{key!r}] to explain."
         )
@@ -73,23 +71,18 @@ def explain(
         raise ValueError(f"against={against!r} is the cell's own cluster. Name another.")
 
     with thread_budget(n_jobs):
-        needed = np.array([row])
-        if fit.method == "igclaps":
-            needed = np.append(needed, fit.slot("obsp", f"{key}_distances")[[row]].nonzero()[1])
-        source, expression = fit.read(layer, use_raw, values, only=needed)
-        position = int(np.searchsorted(expression.rows, row))
-        margin_of = sccfib_margin if fit.method == "sccfib" else igclaps_margin
-        margin = margin_of(fit, expression, grouping, position, rival)
-        levels = expression.of_cells(np.array([position])).load().toarray()[0]
+        source = fit.read(layer, use_raw, values, only=fit.needed_for(rows))
+        chosen = fit.cells_to_explain(source, rows)
+        margin = fit.model.margin(chosen, grouping.of_leaf, rival)
 
     genes = pd.DataFrame(
         {
-            "part": gene_labels(adata, source.var, gene_symbols)[fit.model["chosen"]],
+            "part": gene_labels(adata, source.var, gene_symbols)[fit.model.genes.chosen],
             "kind": "gene",
             "contribution": margin.own + margin.neighbors,
             "own": margin.own,
             "neighbors": margin.neighbors,
-            "expression": levels,
+            "expression": chosen.logged[chosen.nodes[0, 0]].toarray()[0],
         }
     ).sort_values("contribution", ascending=False, kind="stable")
     listed = pd.concat(

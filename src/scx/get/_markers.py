@@ -7,17 +7,17 @@ from anndata import AnnData
 from .._anndata import arguments
 from .._anndata.arguments import Mask
 from .._anndata.inputs import gene_labels
-from .._anndata.source import ChosenMatrix
+from .._anndata.labelled import Labelled, read_labelled
+from .._anndata.rankings import cells_expressing
 from .._anndata.stored import StoredFit
-from .._explanation.gradients import group_attributions, sample_groups
-from .._explanation.information import Labelled, read_labelled
-from .._expression.matrix import Expression
+from .._embedding.sampling import sample_groups
 from .._expression.summaries import rank_genes, rank_sums
 from .._expression.values import Values
 from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
 
 _TESTED_PER_CLUSTER = 500
+_ATTRIBUTED_PER_CLUSTER = 200
 
 
 def markers(
@@ -66,23 +66,29 @@ def markers(
         arguments.require("key", key, adata.obs.columns, "adata.obs")
     with thread_budget(n_jobs):
         cells = read_labelled(
-            adata, groupby or key, layer=layer, use_raw=use_raw, values=values, mask_var=mask_var
+            adata,
+            groupby or key,
+            fit,
+            layer=layer,
+            use_raw=use_raw,
+            values=values,
+            mask_var=mask_var,
         )
         attributions = None
-        if fit is not None and fit.method == "igclaps":
-            attributions = _attributions(fit, cells, groupby, *fit.read(layer, use_raw, values))
+        if fit is not None and fit.model.has_network:
+            attributions = _attributions(fit, cells, groupby, layer, use_raw, values)
         ranks = _wilcoxon_ranks(cells)
 
     summary = cells.summary
-    sizes, names = summary.sizes[:, None], gene_labels(adata, cells.var, gene_symbols)
+    names = gene_labels(adata, cells.var, gene_symbols)
+    expressing, elsewhere = cells_expressing(summary)
     bits, fold_changes = information_shares(summary.shares), summary.fold_changes()
     measures = {
         "attribution": np.full(bits.shape, np.nan) if attributions is None else attributions,
         "bits": bits,
         "log2_fold_change": fold_changes,
-        "expressing": summary.detected / sizes,
-        "expressing_elsewhere": (summary.detected.sum(axis=0) - summary.detected)
-        / (sizes.sum() - sizes),
+        "expressing": expressing,
+        "expressing_elsewhere": elsewhere,
         "wilcoxon_rank": ranks,
     }
     best = rank_genes(bits) if attributions is None else rank_genes(attributions, fold_changes)
@@ -103,17 +109,22 @@ def _attributions(
     fit: StoredFit,
     cells: Labelled,
     groupby: str | None,
-    source: ChosenMatrix,
-    expression: Expression,
+    layer: str | None,
+    use_raw: bool | None,
+    values: Values,
 ) -> np.ndarray:
     """The network's scores, for the clusters and genes of ``cells``."""
-    grouping = fit.grouping(groupby)
-    theirs, ours = source.var.index, cells.var.index
+    grouping, genes = fit.grouping(groupby), fit.model.genes
+    rows = sample_groups(grouping.of_cell, _ATTRIBUTED_PER_CLUSTER)
+    source = fit.read(layer, use_raw, values, only=fit.needed_for(rows))
+    chosen = fit.cells_to_explain(source, rows)
+    means = fit.model.attribute(chosen, grouping.of_leaf).per_group(grouping.of_cell[rows])
+    theirs, ours = genes.names, cells.var.index
     if source.slot == cells.source.slot:
         # Names can repeat, and positions cannot.
         theirs = source.expression.columns
         ours = cells.source.expression.columns[cells.source.candidates]
-    found = pd.DataFrame(group_attributions(fit, expression, grouping), grouping.names, theirs)
+    found = pd.DataFrame(means, grouping.names, theirs[genes.chosen])
     return found.reindex(columns=ours, fill_value=0).reindex(cells.names).to_numpy()
 
 

@@ -86,8 +86,7 @@ def history(
     >>> scx.tl.igclaps(adata, epochs=5, monitor="cell_type")
     >>> losses, scores = scx.pl.history(adata, show=False)
     """
-    StoredFit.find(adata, key, "igclaps")
-    table = adata.uns[key]["history"]
+    table = StoredFit.find(adata, key, "igclaps").table("history")
     curves = [{"loss": "total", "instance_loss": "instance", "cluster_loss": "cluster"}]
     if "ari" in table:
         curves.append(
@@ -123,7 +122,7 @@ def stability(
     if f"{key}_stability" not in adata.uns or f"{key}_stability" not in adata.obs:
         raise KeyError(f"There is no stability for key={key!r}. Run scx.tl.stability first.")
     grouping, leaves = fit.grouping(), fit.leaves
-    clusters = np.where(grouping.of_cell >= 0, fit.model["leaf_clusters"][leaves], -1)
+    clusters = np.where(grouping.of_cell >= 0, fit.model.taxonomy.leaf_clusters[leaves], -1)
     present, first = np.unique(clusters, return_index=True)
     present, names = (
         present[present >= 0],

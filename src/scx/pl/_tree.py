@@ -8,7 +8,6 @@ from matplotlib.ticker import LogLocator, MaxNLocator
 from .._anndata import arguments
 from .._anndata.inputs import gene_labels
 from .._anndata.stored import StoredFit
-from .._explanation.information import split_table
 from .._threads import thread_budget
 from ._canvas import TEXT, axes, cluster_colors, finish, short
 
@@ -44,11 +43,11 @@ def tree(
     merges, n_leaves = fit.tree.merges, fit.tree.n_leaves
     arguments.whole_number("n_clusters", n_clusters, 2, n_leaves, " (the leaves of the tree)")
     arguments.whole_number("n_genes", n_genes, 1)
-    count = n_clusters or max(2, int(fit.params["n_clusters"]))
+    count = n_clusters or max(2, fit.model.taxonomy.n_clusters)
     with thread_budget(None):
-        source = fit.read()[0]
-        splits = split_table(
-            fit, source, gene_labels(adata, source.var, gene_symbols), count - 1, n_genes
+        source = fit.read()
+        splits = fit.splits(
+            source, gene_labels(adata, source.var, gene_symbols), count - 1, n_genes
         )
     splits = dict(list(splits.groupby(["n_clusters", "side"])))
     leaves, under, colors = fit.leaves, fit.tree.members(), cluster_colors(adata, key)
@@ -140,7 +139,7 @@ def evidence(
     >>> ax = scx.pl.evidence(adata, show=False)
     """
     fit = StoredFit.find(adata, key, "sccfib")
-    count = int(fit.params["n_clusters"])
+    count = fit.model.taxonomy.n_clusters
     strengths = fit.tree.strengths[::-1][: max(2 * count, 15)]
     counts = np.arange(len(strengths)) + 2
     ax = axes(ax, 6, 3.5)
@@ -150,11 +149,11 @@ def evidence(
         (counts > count, "grey", "merged"),
     ):
         ax.scatter(counts[shown], strengths[shown], s=18, color=color, label=label)
-    ax.axhline(fit.model["threshold"], color="tab:red", ls="--", lw=1, label="threshold")
-    ax.set(xlabel="number of clusters", ylabel="strength of the last split", yscale="log")
-    ax.set_title(
-        "no structure: one cluster" if adata.uns[key]["structureless"] else f"{count} clusters"
+    ax.axhline(
+        fit.model.taxonomy.threshold or np.nan, color="tab:red", ls="--", lw=1, label="threshold"
     )
+    ax.set(xlabel="number of clusters", ylabel="strength of the last split", yscale="log")
+    ax.set_title("no structure: one cluster" if fit.record.structureless else f"{count} clusters")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.yaxis.set_major_formatter("{x:g}")

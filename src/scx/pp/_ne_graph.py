@@ -11,16 +11,15 @@ from .._anndata import arguments
 from .._anndata.arguments import Mask
 from .._anndata.inputs import FitOptions, read_embedding, read_fit_data
 from .._anndata.writing import write_graph
-from .._embedding.layout import for_cosines, lay_out
-from .._embedding.recipe import PAPER_GRAPH, SpaceRecipe
-from .._embedding.space import link_layout, link_points
+from .._embedding.cells import embed_cells, for_cosines, link_points
+from .._embedding.recipe import PAPER_GRAPH, EmbeddingRecipe
 from .._expression.batches import harmonize
 from .._expression.values import Values
 from .._graph.weights import Graph
 from .._threads import thread_budget
 
 # Enhancement weighs a cell by its similarity to all others, which a constant component swamps.
-_RECIPES = {"scx": SpaceRecipe(lift=0, most_probes=96), "paper": PAPER_GRAPH}
+_RECIPES = {"scx": EmbeddingRecipe(lift=0, most_probes=96), "paper": PAPER_GRAPH}
 
 
 def ne_graph(
@@ -77,14 +76,14 @@ def ne_graph(
             source, inputs = read_fit_data(adata, request)
             rows = inputs.expression.rows
             arguments.neighbor_count(n_neighbors, len(rows))
-            layout = lay_out(inputs, recipe)
-            components, neighbors = layout.components, link_layout(layout, recipe, n_neighbors)
+            cells = embed_cells(inputs, recipe, n_neighbors)
+            components, graph = cells.components, cells.graph
         else:
             rows, embedding, batches = read_embedding(adata, request)
             arguments.neighbor_count(n_neighbors, len(rows))
             components = harmonize(for_cosines(embedding), batches)
             neighbors = link_points(components, recipe, n_neighbors)
-        graph = Graph.of(neighbors, weighted=recipe.weighted)
+            graph = Graph.of(neighbors, weighted=recipe.weighted)
 
     adata = adata.copy() if copy else adata
     params = {"enhance": bool(enhance), "flavor": flavor, **request.record()}

@@ -5,9 +5,9 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask
+from .._anndata.labelled import read_labelled
+from .._anndata.rankings import ranking
 from .._anndata.stored import StoredFit
-from .._anndata.writing import ranking
-from .._explanation.information import read_labelled, split_table
 from .._expression.values import Values
 from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
@@ -58,16 +58,14 @@ def gene_information(
     fit = StoredFit.find(adata, groupby, "sccfib") if n_splits else None
     with thread_budget(n_jobs):
         cells = read_labelled(
-            adata, groupby, layer=layer, use_raw=use_raw, values=values, mask_var=mask_var
+            adata, groupby, fit, layer=layer, use_raw=use_raw, values=values, mask_var=mask_var
         )
         bits = information_shares(cells.summary.shares)
-        genes = cells.var.index
-        result = ranking(
-            "gene_information", groupby, cells.names, None, cells.source, genes, bits, cells.summary
-        )
+        columns = cells.source.expression.columns[cells.source.candidates]
+        result = ranking(adata, "gene_information", groupby, cells, bits, columns)
         result["bits"] = float(bits.sum())
         if fit is not None:
-            result["splits"] = split_table(fit, cells.source, genes, n_splits, 10)
+            result["splits"] = fit.splits(cells.source, cells.var.index, n_splits, 10)
     adata = adata.copy() if copy else adata
     adata.uns[key_added] = result
     logging.info("    finished", time=started, deep=f"added uns[{key_added!r}]")

@@ -1,34 +1,22 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
-from functools import lru_cache
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 from anndata import AnnData
 from scanpy import logging
-from sklearn.metrics import silhouette_score
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
+from .._anndata.cluster_count import check_count, check_count_or_resolution
 from .._anndata.inputs import FitOptions, Restriction, read_fit_data, read_labels
-from .._embedding.space import build_space
+from .._anndata.writing import result_key, write_clustering
 from .._expression.values import Values
+from .._igclaps.fit import IgclapsSettings
 from .._igclaps.recipe import RECIPES
-from .._taxonomy.start import find_start
 from .._threads import thread_budget
-from . import _fitting
-
-OPTIONS = (
-    "given_n_neighbors",
-    "epochs",
-    "mask_rate",
-    "adaptive_sampling",
-    "neighbor_positives",
-    "cluster_head",
-)
 
 
 def igclaps(
@@ -103,118 +91,40 @@ def igclaps(
     """
     started = logging.info("running IGCLAPS")
     arguments.check_target(adata, key_added, copy=copy)
-    request = FitOptions(
-        layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
-    )
-    key, seed = _fitting.result_key("igclaps", key_added, request), arguments.resolve_seed(rng)
-    with thread_budget(n_jobs):
-        result = cluster(
-            adata, request, n_clusters, resolution, flavor, seed,
-            given_n_neighbors=n_neighbors, epochs=epochs, mask_rate=mask_rate,
-            adaptive_sampling=adaptive_sampling, neighbor_positives=neighbor_positives,
-            cluster_head=cluster_head, device=device, monitor=monitor,
-        )  # fmt: skip
-        adata = adata.copy() if copy else adata
-        _fitting.write_clustering(adata, key, request, result)
-    logging.info(
-        f"    found {result.labels.max() + 1} clusters", time=started, deep=f"added {key!r}"
-    )
-    return adata if copy else None
-
-
-def cluster(
-    adata: AnnData,
-    request: FitOptions,
-    n_clusters: int | Sequence[int] | None,
-    resolution: float | None,
-    flavor: str,
-    seed: int,
-    *,
-    given_n_neighbors: int | None,
-    device: str | None = None,
-    monitor: str | None = None,
-    **training: Any,
-) -> _fitting.Clustering:
     arguments.one_of("flavor", flavor, RECIPES)
-    arguments.whole_number("epochs", training["epochs"], 0)
-    arguments.number("mask_rate", training["mask_rate"], "[0, 1)")
+    arguments.whole_number("epochs", epochs, 0)
+    arguments.number("mask_rate", mask_rate, "[0, 1)")
+    training = {
+        "epochs": epochs,
+        "mask_rate": mask_rate,
+        "adaptive_sampling": adaptive_sampling,
+        "neighbor_positives": neighbor_positives,
+        "cluster_head": cluster_head,
+    }
     recipe = replace(RECIPES[flavor], **arguments.given(**training))
-    _fitting.check_count_or_resolution(
-        n_clusters, resolution, flavor, needs_count=recipe.start is None
-    )
+    settings = IgclapsSettings(flavor, n_neighbors, **{n: getattr(recipe, n) for n in training})
+    check_count_or_resolution(n_clusters, resolution, flavor, needs_count=recipe.start is None)
     counts: list[Any] = np.ravel(np.array(n_clusters, object)).tolist()
     if len(counts) != 1:
         for count in counts or [0]:
             arguments.whole_number("each of n_clusters", count, 2, adata.n_obs - 1)
-    truth = None if monitor is None else read_labels(adata, monitor, "monitor").codes
-    source, inputs = read_fit_data(adata, request)
-    n_cells = inputs.expression.n_cells
-    for count in counts:
-        _fitting.check_count(count, n_cells)
-    arguments.neighbor_count(given_n_neighbors, n_cells)
-
-    from .._igclaps.fit import fit_igclaps
-    from .._igclaps.runtime import resolve_device
-
-    on_device = resolve_device(device)
-    space_with = lru_cache(1)(lambda k: build_space(inputs, recipe.space, k))
-
-    def train(count: int | None) -> _fitting.Clustering:
-        rng, start = np.random.default_rng(seed), None
-        space = space_with(given_n_neighbors or recipe.neighbors_for(n_cells, count))
-        if recipe.start is not None:
-            start = find_start(space, recipe.start, count, resolution or 1, rng)
-        fit = fit_igclaps(
-            space,
-            recipe,
-            None if start is None else start.labels,
-            count,
-            truth=None if truth is None else truth[inputs.expression.rows],
-            device=on_device,
-            rng=rng,
+    known = None if monitor is None else read_labels(adata, monitor, "monitor").codes
+    request = FitOptions(
+        layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
+    )
+    key, seed = result_key("igclaps", key_added, request), arguments.resolve_seed(rng)
+    with thread_budget(n_jobs):
+        source, data = read_fit_data(adata, request)
+        for count in counts:
+            check_count(count, data.expression.n_cells)
+        arguments.neighbor_count(n_neighbors, data.expression.n_cells)
+        truth = None if known is None else known[data.expression.rows]
+        result = settings.fit_best(data, counts, resolution, seed, truth=truth, device=device)
+        adata = adata.copy() if copy else adata
+        write_clustering(
+            adata, key, request, source, result, settings, resolution=resolution, seed=seed
         )
-        return _fitting.Clustering(
-            method="igclaps",
-            source=source,
-            space=space,
-            labels=fit.labels,
-            leaves=fit.labels,
-            leaf_clusters=np.arange(fit.labels.max() + 1),
-            embedding=fit.embedding,
-            start=start,
-            params={
-                "flavor": flavor,
-                "rng": seed,
-                "resolution": resolution,
-                "given_n_neighbors": given_n_neighbors,
-                **{name: getattr(recipe, name) for name in training},
-            },
-            model={
-                "architecture": asdict(recipe.architecture),
-                "first_layer": asdict(fit.first_layer),
-                "weights": fit.weights,
-                "reference_inputs": fit.inputs[space.reference],
-                "reference_context": fit.context[space.reference],
-            },
-            tables={"history": pd.DataFrame(fit.history).rename_axis("epoch")},
-            context=fit.context if fit.context.size else None,
-        )
-
-    return train(counts[0]) if len(counts) == 1 else _best_by_silhouette(train, counts)
-
-
-def _best_by_silhouette(
-    train: Callable[[int], _fitting.Clustering], counts: list[int]
-) -> _fitting.Clustering:
-    scores: list[float] = []
-
-    def silhouette(result: _fitting.Clustering) -> float:
-        size = min(len(result.labels), 5000)
-        scores.append(
-            silhouette_score(result.embedding, result.labels, sample_size=size, random_state=0)
-        )
-        return scores[-1]
-
-    best = max(map(train, counts), key=silhouette)
-    best.tables["silhouettes"] = pd.DataFrame({"n_clusters": counts, "silhouette": scores})
-    return best
+    logging.info(
+        f"    found {result.taxonomy.n_clusters} clusters", time=started, deep=f"added {key!r}"
+    )
+    return adata if copy else None

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -9,16 +9,16 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.inputs import find_names
-from .._anndata.source import ChosenMatrix
-from .._anndata.stored import Grouping, StoredFit, names_array
-from .._anndata.writing import ranking
-from .._explanation.gradients import Baseline, attribute, group_attributions, stored_network
-from .._expression.matrix import Expression
-from .._expression.summaries import summarize
+from .._anndata.labelled import summarize_labels
+from .._anndata.rankings import ranking
+from .._anndata.stored import Grouping, StoredFit
+from .._embedding.sampling import sample_groups
 from .._expression.values import Values
+from .._model.explanations import Attributions, Baseline
 from .._threads import blocks, thread_budget
 
 _MOST_VALUES = 50_000_000
+_CELLS_AT_ONCE = 8192
 
 
 def integrated_gradients(
@@ -87,80 +87,77 @@ def integrated_gradients(
     grouping.require_contrast()
     against = None if reference == "rest" else grouping.index("reference", reference)
 
-    with thread_budget(n_jobs):
-        source, expression = fit.read(layer, use_raw, values)
-        per_cell = None
-        if cells is not None or genes is not None:
-            per_cell = _per_cell(
-                fit, source, expression, grouping, cells, genes, against, baseline, device
-            )
-        scores = group_attributions(
-            fit,
-            expression,
-            grouping,
-            against=against,
-            baseline=baseline,
-            max_cells=max_cells,
-            device=device,
-        )
-        groups = grouping.of_cell[expression.rows]
-        summary = summarize(
-            source.expression.of_cells(np.flatnonzero(groups >= 0)), groups[groups >= 0]
-        )
+    rows = sample_groups(grouping.of_cell, max_cells)
+    single = None if cells is None and genes is None else _chosen(fit, grouping, cells, genes)
 
-    result = ranking(
-        "integrated_gradients",
-        grouping.column,
-        grouping.names,
-        against,
-        source,
-        source.var.index,
-        scores,
-        summary,
-        raised_first=True,
-    )
+    with thread_budget(n_jobs):
+        needed = fit.needed_for(rows if single is None else np.union1d(rows, single[0]))
+        source = fit.read(layer, use_raw, values, only=needed)
+
+        def attribute(rows: np.ndarray) -> Attributions:
+            chosen = fit.cells_to_explain(source, rows)
+            return fit.model.attribute(chosen, grouping.of_leaf, against, baseline, device)
+
+        labelled = summarize_labels(
+            adata,
+            grouping.labels,
+            layer=source.slot.layer,
+            use_raw=source.slot.use_raw,
+            values=source.values,
+            earlier=fit.record.source,
+        )
+        result = ranking(
+            adata,
+            "integrated_gradients",
+            grouping.column,
+            labelled,
+            attribute(rows).per_group(grouping.of_cell[rows]),
+            source.expression.columns[fit.model.genes.chosen],
+            against=against,
+            raised_first=True,
+        )
+        if single is not None:
+            result["per_cell"] = _per_cell(fit, *single, attribute)
+
     result["params"] |= {"key": key, "baseline": baseline, "max_cells": max_cells}
-    if per_cell is not None:
-        result["per_cell"] = per_cell
     adata = adata.copy() if copy else adata
     adata.uns[key_added] = result
     logging.info("    finished", time=started, deep=f"added uns[{key_added!r}]")
     return adata if copy else None
 
 
-def _per_cell(
-    fit: StoredFit,
-    source: ChosenMatrix,
-    expression: Expression,
-    grouping: Grouping,
-    cells: Sequence[str] | None,
-    genes: Sequence[str] | None,
-    against: int | None,
-    baseline: Baseline,
-    device: str | None,
-) -> dict[str, np.ndarray]:
-    labelled = np.flatnonzero(grouping.of_cell[expression.rows] >= 0)
-    names, chosen = fit.adata.obs_names[expression.rows], fit.model["chosen"]
+def _chosen(
+    fit: StoredFit, grouping: Grouping, cells: Sequence[str] | None, genes: Sequence[str] | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of the single cells to keep, and their genes among the model's."""
+    rows, names, known = np.flatnonzero(grouping.of_cell >= 0), fit.adata.obs_names, fit.model.genes
     if cells is not None:
-        labelled = labelled[find_names("cell", cells, names[labelled], "the clustered cells")]
-    columns = (
-        chosen
-        if genes is None
-        else find_names("gene", genes, source.var.index, "the detected genes")
-    )
-    if len(labelled) * len(columns) > _MOST_VALUES:
+        rows = rows[find_names("cell", cells, names[rows], "the clustered cells")]
+    columns = known.chosen
+    if genes is not None:
+        columns = find_names("gene", genes, pd.Index(known.names), "the detected genes")
+    if len(rows) * len(columns) > _MOST_VALUES:
         raise ValueError(
-            f"{len(labelled):,} cells by {len(columns):,} genes is over the limit of "
+            f"{len(rows):,} cells by {len(columns):,} genes is over the limit of "
             f"{_MOST_VALUES:,} attributions. Choose fewer with cells= or genes=."
         )
-    attributions = np.zeros((len(labelled), len(columns)), np.float32)
-    in_model = pd.Index(chosen).get_indexer(columns)
-    with stored_network(fit, device) as network:
-        for part in blocks(len(labelled), 8192):
-            found = attribute(fit, network, expression, grouping, labelled[part], against, baseline)
-            attributions[part, in_model >= 0] = found.per_cell(in_model[in_model >= 0])
+    return rows, columns
+
+
+def _per_cell(
+    fit: StoredFit,
+    rows: np.ndarray,
+    columns: np.ndarray,
+    attribute: Callable[[np.ndarray], Attributions],
+) -> dict[str, np.ndarray]:
+    known = fit.model.genes
+    attributions = np.zeros((len(rows), len(columns)), np.float32)
+    in_model = pd.Index(known.chosen).get_indexer(columns)
+    for part in blocks(len(rows), _CELLS_AT_ONCE):
+        found = attribute(rows[part])
+        attributions[part, in_model >= 0] = found.per_cell(in_model[in_model >= 0])
     return {
-        "cells": names_array(names[labelled]),
-        "genes": names_array(source.var.index[columns]),
+        "cells": np.asarray(fit.adata.obs_names[rows], object),
+        "genes": np.asarray(known.names[columns], object),
         "attributions": attributions,
     }

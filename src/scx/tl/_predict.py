@@ -6,23 +6,14 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 from scanpy import logging
-from scipy import sparse
 
 from .._anndata import arguments
 from .._anndata.inputs import gene_labels, warn_of_empty_cells
 from .._anndata.source import ChosenMatrix, choose_matrix
 from .._anndata.stored import StoredFit
 from .._anndata.writing import spread, write_labels
-from .._explanation.gradients import stored_network
-from .._explanation.margins import group_logits, stored_totals
 from .._expression.matrix import Expression
 from .._expression.values import Values
-from .._graph.neighbors import NeighborIndex, Neighbors
-from .._igclaps.first_layer import FirstLayer
-from .._placement import PLACING_NEIGHBORS, are_strange, index_reference, uncorrected
-from .._sccfib.fit import merge_new_cells
-from .._sparse import as_csr
-from .._taxonomy.levels import nearest_leaves
 from .._threads import thread_budget
 
 _MOST_MISSING = 0.5
@@ -98,16 +89,12 @@ def predict(
         source = choose_matrix(query, layer=layer, use_raw=use_raw, values=values)
         expression, places = _match_genes(query, source, fit, match_on)
         warn_of_empty_cells(expression, query.n_obs)
-        stored = fit.model["reference"]
-        index = index_reference(uncorrected(stored))
-        leaves, neighbors, detected = _place(fit, index, expression, places, device)
-        strange = are_strange(neighbors, detected, stored, index, rejection_rate)
+        placed = fit.model.place(expression, places, rejection_rate, device)
 
-    groups = np.where(strange, -1, grouping.of_leaf[leaves])
-    agreeing = grouping.of_leaf[stored["leaves"][neighbors.indices]] == groups[:, None]
-    confidence = np.where(
-        groups >= 0, (agreeing * stored["confidence"][neighbors.indices]).mean(axis=1), 0
-    )
+    sample, near = fit.model.sample, placed.neighbors.indices
+    groups = np.where(placed.strange, -1, grouping.of_leaf[placed.leaves])
+    agreeing = grouping.of_leaf[sample.leaves[near]] == groups[:, None]
+    confidence = np.where(groups >= 0, (agreeing * sample.confidence[near]).mean(axis=1), 0)
 
     query = query.copy() if copy else query
     codes = spread(groups, expression.rows, query.n_obs, -1)
@@ -123,7 +110,7 @@ def _match_genes(
     query: AnnData, source: ChosenMatrix, fit: StoredFit, match_on: str | None
 ) -> tuple[Expression, np.ndarray]:
     """The query's values of the model's chosen genes, and their places among those."""
-    model, theirs, ours = fit.model, source.var.index, pd.Index(fit.model["genes"])
+    genes, theirs, ours = fit.model.genes, source.var.index, pd.Index(fit.model.genes.names)
     if match_on is not None:
         columns = [*dict.fromkeys([*source.var, *query.var, *fit.adata.var])]
         arguments.require("match_on", match_on, columns, "query.var or reference.var")
@@ -138,8 +125,8 @@ def _match_genes(
     single = np.flatnonzero(~theirs.duplicated(keep=False))
     found = theirs[single].get_indexer(ours)
     shared = (found >= 0) & ~ours.duplicated(keep=False)
-    places = np.flatnonzero(shared[model["chosen"]])
-    missing = 1 - model["gene_importance"][places].sum() / model["gene_importance"].sum()
+    places = np.flatnonzero(shared[genes.chosen])
+    missing = 1 - genes.importance[places].sum() / genes.importance.sum()
     if missing > _MOST_MISSING:
         raise ValueError(
             f"The query lacks genes that carry {missing:.0%} of the model's variance; the limit is "
@@ -157,56 +144,5 @@ def _match_genes(
         raise ValueError(
             "No query cell expresses any of the model's genes. Check match_on and layer."
         )
-    expression = replace(
-        expression, target_sum=model["target_sum"] * model["gene_shares"][shared].sum()
-    )
-    return expression.of_genes((np.cumsum(shared) - 1)[model["chosen"][places]]), places
-
-
-def _place(
-    fit: StoredFit,
-    index: NeighborIndex,
-    expression: Expression,
-    places: np.ndarray,
-    device: str | None,
-) -> tuple[np.ndarray, Neighbors, np.ndarray]:
-    """Each cell's leaf, nearest reference cells, and number of chosen genes detected."""
-    model, stored, projection = fit.model, fit.model["reference"], fit.projection
-    anchors, clusters, width = uncorrected(stored), model["leaf_clusters"], len(model["chosen"])
-    # Missing genes are taken at their mean, where they move a cell nowhere.
-    filler = np.where(np.isin(np.arange(width), places), 0, projection.mean)
-    shift = filler @ projection.loadings
-    if fit.method == "sccfib":
-        totals, alpha, beta = stored_totals(fit, clusters), fit.params["alpha"], fit.beta
-    else:
-        layer = FirstLayer(**model["first_layer"])
-    by_network = fit.method == "igclaps"
-
-    def per_chunk(chunk: sparse.csr_matrix) -> tuple[np.ndarray, ...]:
-        values = as_csr(
-            sparse.csr_matrix(
-                (chunk.data, places[chunk.indices], chunk.indptr), (chunk.shape[0], width)
-            )
-        )
-        points = projection(values) + shift
-        near = index.search(points, PLACING_NEIGHBORS)
-        if by_network:
-            output = layer.of_genes(values) + layer.of_genes(as_csr(filler[None]))
-        else:
-            output = merge_new_cells(values, near.edges(len(anchors)), totals, alpha, beta)
-        return points, near.indices, near.similarities, output, np.diff(values.indptr)
-
-    points, indices, similarities, output, detected = map(
-        np.concatenate, zip(*expression.map(per_chunk), strict=True)
-    )
-    neighbors = Neighbors(indices, similarities)
-    if by_network:
-        inputs = output + layer.of_context(model["reference_context"][indices].mean(axis=1))
-        with stored_network(fit, device) as network:
-            embedding = network.embed(
-                inputs, model["reference_inputs"], neighbors.edges(len(anchors))
-            )
-        leaves = group_logits(fit, embedding, clusters).argmax(axis=1)
-    else:
-        leaves = nearest_leaves(points, output, anchors, stored["leaves"], clusters)
-    return leaves, neighbors, detected / (1 - filler.sum() / projection.mean.sum())
+    expression = replace(expression, target_sum=genes.target_sum * genes.shares[shared].sum())
+    return expression.of_genes((np.cumsum(shared) - 1)[genes.chosen[places]]), places

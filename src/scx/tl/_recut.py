@@ -9,7 +9,6 @@ from .._anndata import arguments
 from .._anndata.inputs import FitOptions, restricted_cells
 from .._anndata.stored import StoredFit
 from .._anndata.writing import cluster_labels, write_labels
-from .._taxonomy.levels import order_by_size
 
 
 def recut(
@@ -51,21 +50,12 @@ def recut(
     fit, request = StoredFit.find(adata, key, "sccfib"), FitOptions(restrict_to=restrict_to)
     leaves = fit.leaves
     rows = np.flatnonzero((leaves >= 0) & restricted_cells(adata, request))
-    present, place = np.unique(leaves[rows], return_inverse=True)
+    n_leaves = len(np.unique(leaves[rows]))
     why = (
         " (the leaves of the tree here; for more, run scx.tl.sccfib with n_clusters or restrict_to)"
     )
-    arguments.whole_number(
-        "n_clusters", 0 if n_clusters is None else n_clusters, 1, len(present), why
-    )
-    groups = fit.tree.cut(n_clusters, present)
-    # Number them in the fitted order first, so that clusters of equal size keep their names.
-    fitted = np.zeros(n_clusters, int)
-    fitted[groups] = fit.model["leaf_clusters"][present]
-    codes = np.argsort(np.argsort(fitted, kind="stable"))[groups][place]
-    labels = cluster_labels(
-        adata, np.argsort(order_by_size(codes, n_clusters))[codes], rows, request
-    )
+    arguments.whole_number("n_clusters", 0 if n_clusters is None else n_clusters, 1, n_leaves, why)
+    labels = cluster_labels(adata, fit.model.taxonomy.cut(n_clusters, leaves[rows]), rows, request)
 
     adata = adata.copy() if copy else adata
     write_labels(

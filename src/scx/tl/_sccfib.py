@@ -4,22 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
-import numpy as np
 from anndata import AnnData
 from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
+from .._anndata.cluster_count import check_count, check_count_or_resolution
 from .._anndata.inputs import FitOptions, Restriction, read_fit_data
-from .._embedding.space import build_space
+from .._anndata.writing import result_key, write_clustering
 from .._expression.values import Values
-from .._sccfib.fit import fit_sccfib
+from .._sccfib.fit import SccfibSettings
 from .._sccfib.recipe import RECIPES
-from .._sparse import group_sums, normalize_rows
-from .._taxonomy.levels import fit_levels
-from .._taxonomy.start import find_start
 from .._threads import thread_budget
-from . import _fitting
 
 
 def sccfib(
@@ -79,81 +75,28 @@ def sccfib(
     """
     started = logging.info("running scCFIB")
     arguments.check_target(adata, key_added, copy=copy)
-    request = FitOptions(
-        layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
-    )
-    key = _fitting.result_key("sccfib", key_added, request)
-    with thread_budget(n_jobs):
-        result = cluster(
-            adata, request, n_clusters, resolution, flavor, arguments.resolve_seed(rng),
-            alpha=alpha, beta=beta, n_init=n_init,
-        )  # fmt: skip
-        adata = adata.copy() if copy else adata
-        _fitting.write_clustering(adata, key, request, result)
-    logging.info(
-        f"    found {result.labels.max() + 1} clusters", time=started, deep=f"added {key!r}"
-    )
-    return adata if copy else None
-
-
-OPTIONS = ("alpha", "beta", "n_init")
-
-
-def cluster(
-    adata: AnnData,
-    request: FitOptions,
-    n_clusters: int | None,
-    resolution: float | None,
-    flavor: str,
-    seed: int,
-    *,
-    alpha: float | None,
-    beta: float | None,
-    n_init: int | None,
-) -> _fitting.Clustering:
     arguments.one_of("flavor", flavor, RECIPES)
     arguments.number("alpha", alpha, "[0, 1]")
     arguments.number("beta", beta, "(1, inf]")
     arguments.whole_number("n_init", n_init, 1)
     recipe = replace(RECIPES[flavor], **arguments.given(alpha=alpha, beta=beta, n_init=n_init))
-    _fitting.check_count_or_resolution(
-        n_clusters, resolution, flavor, needs_count=recipe.random_starts
+    check_count_or_resolution(n_clusters, resolution, flavor, needs_count=recipe.random_starts)
+    settings = SccfibSettings(
+        flavor, float(recipe.alpha), float(recipe.resolved_beta()), int(recipe.n_init)
     )
-    source, inputs = read_fit_data(adata, request)
-    n_cells = inputs.expression.n_cells
-    _fitting.check_count(n_clusters, n_cells)
-
-    rng = np.random.default_rng(seed)
-    space = build_space(inputs, recipe.space, recipe.neighbors_for(n_cells, n_clusters))
-    start = find_start(space, recipe.start, n_clusters, resolution or 1, rng)
-    fit = fit_sccfib(space, recipe, start.labels, rng, exact_count=n_clusters is not None)
-    levels = fit_levels(start, fit.labels, space.components, space.reference)
-    gene_sums = group_sums(
-        normalize_rows(space.values), levels.leaves[space.reference], len(levels.clusters)
+    request = FitOptions(
+        layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
     )
-    return _fitting.Clustering(
-        method="sccfib",
-        source=source,
-        space=space,
-        labels=fit.labels,
-        leaves=levels.leaves,
-        leaf_clusters=levels.clusters,
-        embedding=space.components,
-        start=None if recipe.random_starts else start,
-        params={
-            "flavor": flavor,
-            "rng": seed,
-            "resolution": resolution,
-            "alpha": float(recipe.alpha),
-            "beta": float(recipe.resolved_beta()),
-            "n_init": int(recipe.n_init),
-        },
-        model={
-            "objective": fit.objective,
-            "merges": levels.tree.merges,
-            "strengths": levels.tree.strengths,
-            "threshold": start.threshold,
-            "gene_sums": gene_sums.astype(np.float32),
-            "graph_view": fit.graph_view,
-        },
+    key, seed = result_key("sccfib", key_added, request), arguments.resolve_seed(rng)
+    with thread_budget(n_jobs):
+        source, data = read_fit_data(adata, request)
+        check_count(n_clusters, data.expression.n_cells)
+        result = settings.fit(data, n_clusters, resolution, seed)
+        adata = adata.copy() if copy else adata
+        write_clustering(
+            adata, key, request, source, result, settings, resolution=resolution, seed=seed
+        )
+    logging.info(
+        f"    found {result.taxonomy.n_clusters} clusters", time=started, deep=f"added {key!r}"
     )
+    return adata if copy else None

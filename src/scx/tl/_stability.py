@@ -1,7 +1,6 @@
 from __future__ import annotations
 
-from functools import partial
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -10,13 +9,12 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Seed
-from .._anndata.inputs import FitOptions
+from .._anndata.inputs import read_fit_data
 from .._anndata.stored import StoredFit
 from .._anndata.writing import spread
 from .._progress import progress
 from .._sparse import one_hot
 from .._threads import thread_budget
-from . import _igclaps, _sccfib
 
 _FOLDS = 3
 
@@ -62,20 +60,21 @@ def stability(
     arguments.whole_number("n_rounds", n_rounds, 1)
     fit, generator = StoredFit.find(adata, key), np.random.default_rng(arguments.resolve_seed(rng))
     rows = np.flatnonzero(fit.leaves >= 0)
-    clusters, labels = np.unique(fit.model["leaf_clusters"][fit.leaves[rows]], return_inverse=True)
+    clusters, labels = np.unique(
+        fit.model.taxonomy.leaf_clusters[fit.leaves[rows]], return_inverse=True
+    )
     by_cell, by_cluster = np.zeros(len(rows)), []
 
     rounds = [generator.permutation(len(rows)) % _FOLDS for _ in range(n_rounds)]
     with thread_budget(n_jobs):
-        settings = _stored_settings(fit)
+        options = fit.options()
         for kept in progress(
             [folds != fold for folds in rounds for fold in range(_FOLDS)], "refitting"
         ):
-            request = FitOptions(mask_obs=spread(kept, rows, adata.n_obs, False), **settings)
-            method: Any = _sccfib if fit.method == "sccfib" else _igclaps
-            refit = partial(method.cluster, **{name: fit.params[name] for name in method.OPTIONS})
+            request = replace(options, mask_obs=spread(kept, rows, adata.n_obs, False))
             count, seed = min(len(clusters), int(kept.sum())), arguments.resolve_seed(generator)
-            found = refit(adata, request, count, None, fit.params["flavor"], seed).labels
+            data = read_fit_data(adata, request)[1]
+            found = fit.record.settings.fit(data, count, None, seed).labels
             shared = (one_hot(labels[kept], len(clusters)).T @ one_hot(found)).toarray()
             jaccard = _jaccard_beyond_chance(shared)
             by_cell[kept] += jaccard[labels[kept], found] / (n_rounds * (_FOLDS - 1))
@@ -96,19 +95,3 @@ def _jaccard_beyond_chance(shared: np.ndarray) -> np.ndarray:
     old, new = shared.sum(axis=1, keepdims=True), shared.sum(axis=0)
     found, by_chance = (n / (old + new - n) for n in (shared, old * new / shared.sum()))
     return np.clip(1 - (1 - found) / np.maximum(1 - by_chance, 1e-9), 0, 1)
-
-
-def _stored_settings(fit: StoredFit) -> dict[str, Any]:
-    """The fit's request, pointed at wherever its matrix is now."""
-    source, candidates, batch_key = fit.read()[0], fit.model["candidates"], fit.params["batch_key"]
-    return {
-        "layer": source.slot.layer,
-        "use_raw": source.slot.use_raw,
-        "values": source.values,
-        "mask_var": None
-        if candidates is None
-        else fit.adata.var_names.isin(fit.model["genes"][candidates]),
-        "use_rep": fit.params["given_rep"],
-        "neighbors_key": fit.params["given_neighbors_key"],
-        "batch_key": None if batch_key is None else list(batch_key),
-    }

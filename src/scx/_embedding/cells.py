@@ -1,8 +1,9 @@
-"""From expression to a point for each cell: genes, a sample to fit on, and components."""
+"""From expression to a point for each cell: genes, a sample, components and graphs."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -11,11 +12,13 @@ from .._expression.batches import harmonize
 from .._expression.components import FEW_CELLS, Projection, fit_projection
 from .._expression.genes import GeneMoments, even_weights, gene_moments, weigh_genes
 from .._expression.matrix import Expression
+from .._graph import dense_enhancement
 from .._graph.communities import find_communities
-from .._graph.neighbors import find_neighbors, unit_rows
+from .._graph.enhancement import enhanced_neighbors
+from .._graph.neighbors import NeighborIndex, Neighbors, find_neighbors, unit_rows
 from .._graph.weights import Graph, shared_neighbor_graph, with_self_loops
-from .._sparse import normalize_rows, product
-from .recipe import SpaceRecipe
+from .._sparse import as_csr, normalize_rows, product
+from .recipe import EmbeddingRecipe
 from .sampling import sample_cells
 
 _FLAT_SPECTRUM = 16
@@ -34,7 +37,9 @@ class FitData:
 
 
 @dataclass(frozen=True)
-class Layout:
+class EmbeddedCells:
+    """A point for each cell, and the graphs over those points, each built when first needed."""
+
     #: Of the chosen ``genes`` only.
     expression: Expression
     genes: np.ndarray
@@ -44,12 +49,50 @@ class Layout:
     components: np.ndarray
     #: What batch correction or an outside embedding added to the projection.
     offsets: np.ndarray | None
-    #: The cells that the methods are fitted on, and their values.
-    reference: np.ndarray
-    values: sparse.csr_matrix
+    #: The cells that the methods are fitted on, and their log-normalised expression.
+    sample: np.ndarray
+    sample_logged: sparse.csr_matrix
+    recipe: EmbeddingRecipe
+    n_neighbors: int
+    given_graph: Graph | None
+
+    @cached_property
+    def graph(self) -> Graph:
+        """Over all cells."""
+        return self.given_graph or Graph.of(self._neighbors, weighted=self.recipe.weighted)
+
+    @cached_property
+    def edges(self) -> sparse.csr_matrix:
+        """Within the sample: each cell's neighbours."""
+        if self.given_graph is not None:
+            return as_csr(self.given_graph.connectivities)
+        if len(self.sample) == len(self.components):
+            return self._neighbors.edges()
+        return link_points(self.components[self.sample], self.recipe, self.n_neighbors).edges()
+
+    @cached_property
+    def affinities(self) -> sparse.csr_matrix:
+        """Within the sample: the weights that clustering uses."""
+        if self.recipe.weighted:
+            return shared_neighbor_graph(self.edges)
+        return as_csr(self.graph.connectivities)
+
+    @cached_property
+    def _neighbors(self) -> Neighbors:
+        # Correlations of the genes would ignore a batch correction or an outside embedding.
+        if self.recipe.similarity == "cosine" or self.offsets is not None:
+            return link_points(self.components, self.recipe, self.n_neighbors)
+        similarities = dense_enhancement.correlations(self.sample_logged)
+        enhanced = dense_enhancement.enhance(similarities) if self.recipe.enhance else None
+        return dense_enhancement.masked_neighbors(similarities, enhanced, self.n_neighbors)
 
 
-def lay_out(inputs: FitData, recipe: SpaceRecipe) -> Layout:
+def link_points(points: np.ndarray, recipe: EmbeddingRecipe, k: int) -> Neighbors:
+    index = NeighborIndex.build(points, recipe.most_probes)
+    return enhanced_neighbors(index, k) if recipe.enhance else index.among_own(k)[0]
+
+
+def embed_cells(inputs: FitData, recipe: EmbeddingRecipe, n_neighbors: int) -> EmbeddedCells:
     expression, recipe = inputs.expression, recipe.for_cells(inputs.expression.n_cells)
     if recipe.target_sum is not None:
         expression = replace(expression, target_sum=recipe.target_sum)
@@ -57,23 +100,23 @@ def lay_out(inputs: FitData, recipe: SpaceRecipe) -> Layout:
     weights = weigh_genes(moments, candidates, recipe.gene_sets)
     genes = candidates if recipe.all_genes else np.flatnonzero(weights)
 
-    reference = np.arange(expression.n_cells)
+    sample = np.arange(expression.n_cells)
     is_large = expression.n_cells > recipe.sample_size
     if is_large and inputs.graph is None:
-        reference, genes = sample_cells(expression, moments, candidates, genes, recipe)
+        sample, genes = sample_cells(expression, moments, candidates, genes, recipe)
     expression = expression.of_genes(genes)
     # Many cells hold small types, which are fainter than the noise of one heavy gene.
     weights = even_weights(moments.variance[genes]) if is_large else weights[genes]
-    values = expression.of_cells(reference).load()
+    logged = expression.of_cells(sample).load()
 
-    projection, projected = _project(values, weights, recipe)
-    if len(reference) < expression.n_cells:
+    projection, projected = _project(logged, weights, recipe)
+    if len(sample) < expression.n_cells:
         projected = np.vstack(list(expression.map(projection)))
     components = projected
     if inputs.embedding is not None:
         components = for_cosines(inputs.embedding)
         # The part of the embedding that genes explain lets explanations and new cells reach it.
-        mapping = np.linalg.lstsq(projected[reference], components[reference], rcond=1e-4)[0]
+        mapping = np.linalg.lstsq(projected[sample], components[sample], rcond=1e-4)[0]
         projection = Projection(
             projection.mean, projection.loadings @ mapping, projection.origin @ mapping
         )
@@ -85,13 +128,24 @@ def lay_out(inputs: FitData, recipe: SpaceRecipe) -> Layout:
         components = product(walk, product(walk, projected))
     components = harmonize(components, inputs.batches)
     offsets = None if components is projected else components - projected
-    return Layout(
-        expression, genes, moments, weights, projection, components, offsets, reference, values
+    return EmbeddedCells(
+        expression=expression,
+        genes=genes,
+        moments=moments,
+        weights=weights,
+        projection=projection,
+        components=components,
+        offsets=offsets,
+        sample=sample,
+        sample_logged=logged,
+        recipe=recipe,
+        n_neighbors=n_neighbors,
+        given_graph=inputs.graph,
     )
 
 
 def _measure_genes(
-    expression: Expression, inputs: FitData, recipe: SpaceRecipe
+    expression: Expression, inputs: FitData, recipe: EmbeddingRecipe
 ) -> tuple[GeneMoments, np.ndarray]:
     """The moments of all genes, and the genes that may be chosen."""
     batches = np.zeros(expression.n_cells, int)
@@ -108,18 +162,18 @@ def _measure_genes(
 
 
 def _project(
-    values: sparse.csr_matrix, weights: np.ndarray, recipe: SpaceRecipe
+    logged: sparse.csr_matrix, weights: np.ndarray, recipe: EmbeddingRecipe
 ) -> tuple[Projection, np.ndarray]:
     def fit(count: int, *, emphasize: bool) -> tuple[Projection, np.ndarray]:
         projection = fit_projection(
-            values,
+            logged,
             weights,
             count,
             iterations=recipe.iterations,
             emphasize=emphasize,
             equal_cells=recipe.equal_cells,
         )
-        return projection, projection(values)
+        return projection, projection(logged)
 
     projection, components = fit(recipe.n_components, emphasize=recipe.emphasize)
     if recipe.emphasize and (needed := _components_needed(components)) > components.shape[1]:

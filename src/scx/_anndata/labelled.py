@@ -1,0 +1,71 @@
+"""Read the cells of any column of labels, from the matrix that those labels came from."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._expression.summaries import GroupSummary, summarize
+from .inputs import read_labels
+from .source import ChosenMatrix, choose_matrix
+from .stored import StoredFit, models_in, require_contrast
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """The labelled, non-empty cells of a column, and their candidate genes."""
+
+    source: ChosenMatrix
+    var: pd.DataFrame
+    names: list[str]
+    codes: np.ndarray
+    summary: GroupSummary
+
+
+def read_labelled(
+    adata: AnnData, groupby: str, fit: StoredFit | None, *, contrast: bool = True, **reading: Any
+) -> Labelled:
+    labels = read_labels(adata, groupby)
+    earlier = _source_behind(adata, groupby) if fit is None else fit.record.source
+    cells = summarize_labels(adata, labels, earlier=earlier, **reading)
+    if contrast:
+        require_contrast(groupby, len(cells.names))
+    return cells
+
+
+def summarize_labels(adata: AnnData, labels: pd.Categorical, **reading: Any) -> Labelled:
+    source = choose_matrix(adata, np.flatnonzero(labels.codes >= 0), **reading)
+    labels = labels[source.expression.rows].remove_unused_categories()
+    genes, codes = np.flatnonzero(source.candidates), labels.codes.astype(int)
+    summary = summarize(source.expression.of_genes(genes), codes)
+    return Labelled(source, source.var.iloc[genes], list(labels.categories), codes, summary)
+
+
+def _source_behind(adata: AnnData, column: str) -> dict[str, Any] | None:
+    """The matrix of the fit that ``column`` came from. The order of ``uns`` never decides."""
+    keys = models_in(adata)
+    if named := [key for key in keys if f"{column}_".startswith(f"{key}_")]:
+        keys = [max(named, key=len)]
+    fits = [StoredFit.find(adata, key) for key in keys]
+    if _agreed_source(fits) is None:
+        fits = [fit for fit in fits if _is_made_from(fit, column)]
+    return _agreed_source(fits)
+
+
+def _agreed_source(fits: list[StoredFit]) -> dict[str, Any] | None:
+    readings = {
+        tuple(fit.record.source[name] for name in ("layer", "use_raw", "values")) for fit in fits
+    }
+    return min(fits, key=lambda fit: fit.key).record.source if len(readings) == 1 else None
+
+
+def _is_made_from(fit: StoredFit, column: str) -> bool:
+    try:
+        fit.grouping(column)
+    except (KeyError, ValueError):
+        return False
+    return True

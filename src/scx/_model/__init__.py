@@ -1,0 +1,1 @@
+"""What a fit leaves behind: a typed model, made of arrays, that places and explains cells."""

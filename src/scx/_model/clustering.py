@@ -1,0 +1,76 @@
+"""A finished fit, from which the model and the results for each cell are taken."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+import pandas as pd
+
+from .._embedding.cells import EmbeddedCells, FitData
+from .._taxonomy.confidence import label_confidence
+from .._taxonomy.levels import Taxonomy
+from .._taxonomy.start import StartingPartition
+from .fingerprints import fingerprints_of
+from .genes import ModelGenes
+from .model import Model
+from .sample import FitSample
+
+
+class Settings(Protocol):
+    """A method's resolved options, as a dataclass. They are stored, so that a fit can repeat."""
+
+    def fit(
+        self, data: FitData, n_clusters: int | None, resolution: float | None, seed: int
+    ) -> Clustering: ...
+
+
+@dataclass(frozen=True)
+class Clustering:
+    """Whatever the labels do not need is worked out on demand, which keeps refits quick."""
+
+    cells: EmbeddedCells
+    leaves: np.ndarray
+    taxonomy: Taxonomy
+    embedding: np.ndarray
+    start: StartingPartition | None
+    #: The method's kind of model, with its own fields filled in.
+    make_model: Callable[..., Model]
+    #: Tables for the user, which go beside the model.
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    #: Each cell's inputs besides its genes.
+    context: np.ndarray | None = None
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.taxonomy.leaf_clusters[self.leaves]
+
+    @property
+    def structureless(self) -> bool:
+        return self.start is not None and self.start.structureless
+
+    @cached_property
+    def confidence(self) -> np.ndarray:
+        return label_confidence(self.cells.graph.connectivities, self.cells.components, self.labels)
+
+    def model(self, gene_names: np.ndarray, candidates: np.ndarray | None) -> Model:
+        cells, sample = self.cells, self.cells.sample
+        return self.make_model(
+            genes=ModelGenes.of(cells, gene_names, candidates),
+            projection=replace(
+                cells.projection, loadings=cells.projection.loadings.astype(np.float32)
+            ),
+            sample=FitSample(
+                components=cells.components[sample],
+                offsets=None if cells.offsets is None else cells.offsets[sample],
+                detected=np.diff(cells.sample_logged.indptr),
+                leaves=self.leaves[sample].astype(np.int32),
+                confidence=self.confidence[sample],
+                start=None if self.start is None else self.start.labels.astype(np.int32),
+            ),
+            taxonomy=self.taxonomy,
+            fingerprints=fingerprints_of(self.embedding),
+        )

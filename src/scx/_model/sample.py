@@ -1,0 +1,70 @@
+"""The cells that a model keeps, to find the neighbours of other cells among."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._graph.neighbors import NeighborIndex, Neighbors
+
+_PLACING_NEIGHBORS = 15
+_CALIBRATING_CELLS = 4000
+
+
+@dataclass(frozen=True)
+class SampleIndex:
+    """Links a cell from outside the sample to its nearest inside."""
+
+    index: NeighborIndex
+
+    @classmethod
+    def of(cls, components: np.ndarray) -> SampleIndex:
+        # A million cells may each be looked up, so all but small samples are cut into lists.
+        return cls(NeighborIndex.build(components, most_probes=12, exact_up_to=8000))
+
+    def nearest(self, points: np.ndarray) -> Neighbors:
+        return self.index.search(points, _PLACING_NEIGHBORS)
+
+
+@dataclass(frozen=True)
+class FitSample:
+    components: np.ndarray
+    #: What batch correction or an outside embedding added to the projection.
+    offsets: np.ndarray | None
+    #: The number of chosen genes that each cell detects.
+    detected: np.ndarray
+    leaves: np.ndarray
+    confidence: np.ndarray
+    #: The partition that the method started from, unless that was random.
+    start: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.leaves)
+
+    @property
+    def uncorrected(self) -> np.ndarray:
+        """New cells have no correction, so they are compared with these."""
+        return self.components - (0 if self.offsets is None else self.offsets)
+
+    def find(self, point: np.ndarray, leaf: int) -> int | None:
+        """The place of a fitted cell in the sample. Its name may have changed, but not these."""
+        found = np.flatnonzero((self.leaves == leaf) & (self.components == point).all(axis=1))
+        return int(found[0]) if len(found) else None
+
+    def are_strange(
+        self, neighbors: Neighbors, detected: np.ndarray, index: SampleIndex, rate: float
+    ) -> np.ndarray:
+        """Which cells are further out than all but ``rate`` of the sample's, at their depth."""
+        if rate == 0:
+            return np.zeros(len(detected), bool)
+        some = slice(None, None, -(-len(self) // _CALIBRATING_CELLS))
+        k = min(neighbors.indices.shape[1], len(self) - 1)
+        nearest = index.index.search(self.uncorrected[some], k + 1)
+        among_own = nearest.similarities[:, 1:].mean(axis=1)
+        depth = np.log1p(self.detected[some])
+        centred = depth - depth.mean()
+        slope = centred @ among_own / (centred @ centred + 1e-6)
+        bar = np.quantile(among_own - slope * depth, rate)
+        new_depth = np.clip(np.log1p(detected), depth.min(), depth.max())
+        return neighbors.similarities[:, :k].mean(axis=1) - slope * new_depth < bar
