@@ -27,17 +27,19 @@ def ranking(
 ) -> dict[str, Any]:
     """``scores`` are groups by these ``columns`` of the matrix. There is no test.
 
-    scanpy's readers look any gene up, so every column has a row, and the others score 0.
+    scanpy's readers look any gene up, so the other genes have rows too, and score 0.
     """
     source, groups = cells.source, cells.names
-    genes, read = pd.Index(source.slot.var(adata).index, object), source.expression.columns
+    read = source.expression.columns
+    ranked = np.union1d(read, columns)
+    genes = pd.Index(source.slot.var(adata).index[ranked], object)
     summary = cells.summary
     if not source.candidates.all():
         summary = summarize(source.expression, cells.codes)
 
     def of_all_genes(values: np.ndarray, columns: np.ndarray, fill: float) -> np.ndarray:
         full = np.full((len(groups), len(genes)), fill)
-        full[:, columns] = values
+        full[:, ranked.searchsorted(columns)] = values
         return full
 
     scores = of_all_genes(scores, columns, 0.0)
