@@ -13,10 +13,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from numbers import Integral
+from threading import Lock
 from typing import TypeVar
 
 import joblib
-from threadpoolctl import threadpool_limits
+from threadpoolctl import LibController, ThreadpoolController, threadpool_limits
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -41,11 +42,45 @@ def _resolve(n_jobs: int | None) -> int:
     return max(1, allowed + 1 + (n_jobs or -1))
 
 
+class _SharedBlasLimit:
+    """OpenBLAS has one limit for the process. Of calls that overlap, the last to end lifts it."""
+
+    def __init__(self) -> None:
+        self._lock, self._holders = Lock(), 0
+        self._before: list[tuple[LibController, int]] = []
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        libraries = ThreadpoolController().select(user_api="blas")
+        with self._lock:
+            if not self._holders:
+                shared = libraries.select(threading_layer="pthreads").lib_controllers
+                self._before = [(library, library.num_threads) for library in shared]
+                for library in shared:
+                    library.set_num_threads(1)
+            self._holders += 1
+        try:
+            with libraries.limit(limits=1):
+                yield
+        finally:
+            with self._lock:
+                self._holders -= 1
+                if not self._holders:
+                    for library, count in self._before:
+                        library.set_num_threads(count)
+                    # threadpoolctl ignores other threads from then on, until a block ends here.
+                    with libraries.limit():
+                        pass
+
+
+_blas_limit = _SharedBlasLimit()
+
+
 @contextmanager
 def thread_budget(n_jobs: int | None) -> Iterator[None]:
     token = _budget.set(_resolve(n_jobs))
     try:
-        with threadpool_limits(1, user_api="blas"):
+        with _blas_limit.held():
             yield
     finally:
         _budget.reset(token)

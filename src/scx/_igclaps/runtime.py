@@ -1,11 +1,15 @@
-"""Torch's device, threads and random state, borrowed for one call."""
+"""Torch's device, threads, modes and random state, borrowed for one call."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import RLock
 
 import torch
+
+# Torch's layers draw from one generator for the whole process, so threads take turns.
+_one_at_a_time = RLock()
 
 
 def resolve_device(device: str | None) -> torch.device:
@@ -22,16 +26,24 @@ def resolve_device(device: str | None) -> torch.device:
 
 @contextmanager
 def torch_session(device: torch.device, seed: int = 0) -> Iterator[None]:
-    threads = torch.get_num_threads()
+    """Whatever modes the caller has set, scx trains in float32, with gradients."""
     on_cpu = device.type == "cpu"
     devices = [] if on_cpu else range(torch.accelerator.device_count())
-    kind = "cuda" if on_cpu else device.type
-    with torch.random.fork_rng(devices, device_type=kind), torch.enable_grad():
+    with (
+        _one_at_a_time,
+        torch.random.fork_rng(devices, device_type="cuda" if on_cpu else device.type),
+        torch.inference_mode(False),
+        torch.enable_grad(),
+        torch.autocast(device.type, enabled=False),
+    ):
+        threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
         (torch.default_generator.manual_seed if on_cpu else torch.manual_seed)(seed)
-        # The steps are small. Torch's threads gain little on them, spin for minutes when the
-        # cores are shared, and make results depend on their number.
-        torch.set_num_threads(1)
         try:
+            # The steps are small. Torch's threads gain little on them, spin for minutes when the
+            # cores are shared, and make results depend on their number.
+            torch.set_num_threads(1)
+            torch.set_default_dtype(torch.float32)
             yield
         finally:
             torch.set_num_threads(threads)
+            torch.set_default_dtype(dtype)

@@ -1,0 +1,84 @@
+"""Calls beside each other, and under whatever the user has done to torch."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+import torch
+from helpers import contents
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import scx
+from scx._threads import thread_budget
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def analyse(cells):
+    adata = scx.tl.igclaps(cells, epochs=3, copy=True)
+    scx.tl.integrated_gradients(adata, max_cells=5)
+    scx.tl.predict(adata, adata, key="igclaps", key_added="again")
+    scores = adata.uns["integrated_gradients"]["scores"]
+    return [contents(part) for part in (adata.obs, adata.obsm["X_igclaps"], scores)]
+
+
+@pytest.fixture(scope="module")
+def expected(simulated):
+    return analyse(simulated)
+
+
+@pytest.fixture
+def two_blas_threads():
+    """Set from a thread that ends, as threadpoolctl would otherwise ignore all the others."""
+
+    def limit(count):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(threadpool_limits, count, "blas").result()
+
+    before = max(blas_threads())
+    limit(2)
+    assert blas_threads() == {2}
+    yield
+    limit(before)
+
+
+def test_fits_in_concurrent_threads_repeat_and_restore_blas(simulated, expected, two_blas_threads):
+    state = torch.get_rng_state()
+    with ThreadPoolExecutor(3) as pool:
+        assert all(found == expected for found in pool.map(analyse, [simulated] * 3))
+    assert blas_threads() == {2}
+    np.testing.assert_array_equal(torch.get_rng_state(), state)
+
+
+def test_blas_stays_limited_until_the_last_of_overlapping_calls_ends(two_blas_threads):
+    with ThreadPoolExecutor(1) as other_thread:
+        first, second = thread_budget(1), thread_budget(1)
+        first.__enter__()
+        other_thread.submit(second.__enter__).result()
+        first.__exit__(None, None, None)
+        assert blas_threads() == {1}
+        other_thread.submit(second.__exit__, None, None, None).result()
+        assert blas_threads() == {2}
+        with thread_budget(1):
+            assert blas_threads() == {1}
+
+
+@contextmanager
+def float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+        assert torch.get_default_dtype() == torch.float64
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+@pytest.mark.parametrize(
+    "mode", [float64_by_default, torch.inference_mode, torch.no_grad, lambda: torch.autocast("cpu")]
+)
+def test_torchs_modes_change_nothing(simulated, expected, mode):
+    with mode():
+        assert analyse(simulated) == expected
