@@ -14,6 +14,7 @@ from common import (
     n_types,
     parse,
     rarest_f1,
+    run_parts,
     scanpy_components,
     scanpy_neighbors,
     score,
@@ -232,5 +233,4 @@ PARTS = {"main": main_table, "ablations": ablation_table, "rare": rare_table}
 
 if __name__ == "__main__":
     arguments = parse(__doc__, tuple(PARTS), seeds=3, workers=1, methods=list(METHODS))
-    for part in arguments.only:
-        PARTS[part](arguments)
+    run_parts(PARTS, arguments.only, arguments)

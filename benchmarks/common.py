@@ -19,6 +19,7 @@ ACCURACY_SET = [
 ]  # fmt: skip
 BATCH_SET = ["kang_ifnb_2800", "cellbench_3cl", "cellbench_rnamix", "baron_mouse"]
 TRUTH = "cell_type"
+_missed = []
 
 
 def parse(description, parts=(), **options):
@@ -111,10 +112,18 @@ def show(title, table, digits=3):
 
 def check(name, value, low=-np.inf, high=np.inf):
     bound = f">= {low:.3g}" if high == np.inf else f"<= {high:.3g}"
-    print(
-        f"{'met   ' if low <= value <= high else 'MISSED'} {name}: {value:.3f} ({bound})",
-        flush=True,
-    )
+    met = low <= value <= high
+    print(f"{'met   ' if met else 'MISSED'} {name}: {value:.3f} ({bound})", flush=True)
+    if not met:
+        _missed.append(name)
+
+
+def run_parts(parts, names, argument):
+    """Run every named part, and then fail if any target was missed."""
+    for name in names:
+        parts[name](argument)
+    if _missed:
+        raise SystemExit(f"Missed: {'; '.join(_missed)}")
 
 
 def score(adata, key):

@@ -14,6 +14,7 @@ from common import (
     n_types,
     parse,
     rank_by_wilcoxon,
+    run_parts,
     save_figure,
     score,
     show,
@@ -125,5 +126,4 @@ if __name__ == "__main__":
     arguments = parse(
         __doc__, tuple(PARTS), seeds=3, datasets=list(PUBLISHED_ARI), figures=Path("figures")
     )
-    for part in arguments.only:
-        PARTS[part](arguments)
+    run_parts(PARTS, arguments.only, arguments)

@@ -16,6 +16,7 @@ from common import (
     n_types,
     parse,
     rank_by_wilcoxon,
+    run_parts,
     save_figure,
     scanpy_neighbors,
     score,
@@ -171,5 +172,4 @@ PARTS = {part.__name__: part for part in (scores, views, edges, grid, peers, nam
 
 if __name__ == "__main__":
     arguments = parse(__doc__, tuple(PARTS), figures=Path("figures"))
-    for part in arguments.only:
-        PARTS[part](arguments)
+    run_parts(PARTS, arguments.only, arguments)

@@ -22,6 +22,7 @@ from common import (
     parse,
     quieten,
     rarest_f1,
+    run_parts,
     scanpy_components,
     scanpy_neighbors,
     score,
@@ -248,5 +249,4 @@ PARTS = {part.__name__: part for part in (pipeline, graph, million, rare, backed
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         arguments = parse(__doc__, tuple(PARTS), scratch=scratch, sizes=[3000, 30_000, 300_000])
-        for part in arguments.only:
-            PARTS[part](arguments)
+        run_parts(PARTS, arguments.only, arguments)

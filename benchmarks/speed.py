@@ -19,6 +19,7 @@ from common import (
     load,
     n_types,
     parse,
+    run_parts,
     scanpy_neighbors,
     score,
     show,
@@ -230,5 +231,4 @@ if __name__ == "__main__":
         scx.tl.integrated_gradients,
     ):
         warm_up(warm)
-    for part in arguments.only:
-        PARTS[part](arguments)
+    run_parts(PARTS, arguments.only, arguments)

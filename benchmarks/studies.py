@@ -12,6 +12,7 @@ from common import (
     load,
     n_types,
     parse,
+    run_parts,
     scanpy_components,
     scanpy_neighbors,
     show,
@@ -179,5 +180,4 @@ if __name__ == "__main__":
     arguments = parse(__doc__, tuple(PARTS))
     for method in METHODS:
         getattr(scx.tl, method)(scx.datasets.simulate(200, n_batches=2), batch_key="batch")
-    for part in arguments.only:
-        PARTS[part](arguments.data)
+    run_parts(PARTS, arguments.only, arguments.data)

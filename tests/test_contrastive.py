@@ -12,6 +12,7 @@ from scipy import sparse
 
 import scx
 from scx._expression.components import fit_projection
+from scx._graph.neighbors import find_neighbors
 from scx._igclaps.losses import cluster_loss, contrastive_loss
 from scx._igclaps.masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
 from scx._igclaps.network import Network
@@ -139,10 +140,33 @@ def test_history_and_monitor(clustered, cells):
 
 def test_the_papers_flavor_learns_from_a_random_start():
     adata = scx.datasets.simulate(300, 400, [1, 1, 1], fold_change=50, depth=150)
+    scx.tl.igclaps(adata, 3, flavor="paper", epochs=0)
+    assert ari(adata.obs["igclaps"], adata.obs["cell_type"]) < 0.3
     scx.tl.igclaps(adata, 3, flavor="paper", epochs=40)
     assert ari(adata.obs["igclaps"], adata.obs["cell_type"]) > 0.9
     assert adata.obsm["igclaps_context"].shape == (300, 20)
     assert adata.uns["igclaps"]["params"]["n_neighbors"] == 75
+
+
+def test_training_finds_the_types_inside_a_cluster():
+    """The start has two clusters for six types, so only the contrast can tell those apart."""
+    adata = scx.datasets.simulate(600, 600, 6, n_markers=20, depth=900, rng=2)
+    types, purities = adata.obs["cell_type"].cat.codes.to_numpy(), []
+    for epochs in (0, None):
+        scx.tl.igclaps(adata, 2, epochs=epochs)
+        nearest = find_neighbors(adata.obsm["X_igclaps"], 15).indices
+        purities.append(np.mean(types[nearest] == types[:, None]))
+    assert purities[0] < 0.9 < 0.99 < purities[1]
+
+
+def test_training_orders_the_cells_of_a_trajectory():
+    adata = scx.datasets.simulate(600, 600, 3, trajectory=True)
+    time, gaps = adata.obs["time"].to_numpy(), []
+    for epochs in (0, None):
+        scx.tl.igclaps(adata, 2, epochs=epochs)
+        nearest = find_neighbors(adata.obsm["X_igclaps"], 15).indices
+        gaps.append(np.abs(time[nearest] - time[:, None]).mean())
+    assert gaps[1] < 0.08 < 0.1 < gaps[0]
 
 
 def test_ablations_change_the_training(cells):
