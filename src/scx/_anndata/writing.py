@@ -82,6 +82,9 @@ def write_graph(
             "method": graph.method,
             "metric": "cosine",
             "use_rep": f"X_{key}",
+            # Only scanpy.tl.ingest reads this. It would take the query's X for the embedding, and
+            # give random labels in silence; this way it stops, and shows the remedy.
+            "random_state": "ingest cannot place new cells in this graph: use scx.tl.predict",
         },
     }
 

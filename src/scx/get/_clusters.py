@@ -5,6 +5,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
+from .._anndata.depth import read_depths
 from .._anndata.inputs import gene_labels, read_labels
 from .._anndata.labelled import read_labelled
 from .._anndata.stored import StoredFit
@@ -45,7 +46,8 @@ def clusters(
     Returns
     -------
     `n_cells`, mean `confidence`, median `total` and `genes_detected`, `mitochondrial_share`,
-    `largest_batch_share` and `top_genes`. What the data cannot give is NaN.
+    `largest_batch_share` and `top_genes`. What the data cannot give is NaN: `total` needs the
+    counts, in `X`, a layer or `.raw`.
 
     Examples
     --------
@@ -66,7 +68,7 @@ def clusters(
         )
         expression, names = cells.source.expression, gene_labels(adata, cells.var, gene_symbols)
         mitochondrial = np.asarray(names.astype(str).str.upper().str.startswith("MT-"))
-        share = np.nan
+        share, depths = np.nan, read_depths(adata, cells.source)
         if mitochondrial.any():
             share = linear_profiles(expression, cells.codes)[:, mitochondrial].sum(axis=1)
 
@@ -74,7 +76,7 @@ def clusters(
     by_cluster = pd.DataFrame(
         {
             "confidence": confidence.to_numpy()[expression.rows],
-            "total": expression.totals,
+            "total": depths,
             "genes_detected": expression.detected,
             "batch": 0 if batches is None else batches.codes[expression.rows],
         }

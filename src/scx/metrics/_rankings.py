@@ -75,7 +75,8 @@ def ranking_overlap(
         ranking, tops = adata.uns[name], {}
         _require_current(adata, name)
         for group in ranking["names"].dtype.names:
-            kept = np.ones(len(ranking["names"]), bool)
+            # scanpy's filter leaves a missing name in each gene's place.
+            kept = pd.notna(ranking["names"][group])
             if "pvals_adj" in ranking and not np.isnan(ranking["pvals_adj"][group]).all():
                 if max_pval_adj is not None:
                     kept &= ranking["pvals_adj"][group] <= max_pval_adj

@@ -112,13 +112,20 @@ def _match_genes(
     """The query's values of the model's chosen genes, and their places among those."""
     genes, theirs, ours = fit.model.genes, source.var.index, pd.Index(fit.model.genes.names)
     if match_on is not None:
-        columns = [*dict.fromkeys([*source.var, *query.var, *fit.adata.var])]
+        reference = fit.adata
+        # The model can hold genes that only .raw still has.
+        tables = [reference.var] + ([] if reference.raw is None else [reference.raw.var])
+        columns = [*dict.fromkeys(name for t in (source.var, query.var, *tables) for name in t)]
         arguments.require("match_on", match_on, columns, "query.var or reference.var")
         pairs = []
         if match_on in source.var or match_on in query.var:
             pairs.append((gene_labels(query, source.var, match_on), ours))
-        if match_on in fit.adata.var:
-            renamed = gene_labels(fit.adata, pd.DataFrame(index=ours), match_on)
+        if known := [
+            table[match_on].dropna().astype(object) for table in tables if match_on in table
+        ]:
+            symbols = pd.concat(known)
+            symbols = symbols[~symbols.index.duplicated()].reindex(ours)
+            renamed = pd.Index(np.where(symbols.isna(), ours, symbols))
             pairs += [(names, renamed) for names in (theirs, *(pair[0] for pair in pairs))]
         theirs, ours = max(pairs, key=lambda pair: pair[1].isin(pair[0]).sum())
     # A repeated name could be any of its genes, so it counts as missing.
