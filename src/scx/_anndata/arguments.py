@@ -83,8 +83,6 @@ def resolve_mask(argument: str, mask: Mask, table: pd.DataFrame) -> np.ndarray:
 
 def check_target(adata: AnnData, key_added: str | None = None, *, copy: bool = False) -> None:
     """Refuse, before any work, what could not be written afterwards."""
-    if not isinstance(adata, AnnData):
-        raise TypeError(f"Expected an AnnData, got {type(adata).__name__}. Wrap it with AnnData().")
     if adata.isbacked and adata.is_view:
         raise ValueError(
             "A view of a backed AnnData cannot take results. Pass the whole object with mask_obs, "

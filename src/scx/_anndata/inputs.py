@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,10 @@ from scipy import sparse
 from .._embedding.cells import FitData
 from .._expression.matrix import Expression
 from .._expression.values import Values
-from .._graph.weights import Graph
 from .._sparse import as_csr
 from .arguments import Mask, listed, require, resolve_mask
+from .containers import loaded
+from .graphs import read_graph, read_graph_record
 from .source import ChosenMatrix, choose_matrix
 
 MIN_CELLS = 10
@@ -59,6 +60,7 @@ def read_fit_data(adata: AnnData, request: FitOptions) -> tuple[ChosenMatrix, Fi
     chosen = resolve_mask("mask_obs", request.mask_obs, adata.obs) & restricted_cells(
         adata, request
     )
+    chosen = _embedded(adata, request.use_rep, chosen)
     rows = np.flatnonzero(chosen)
     if len(rows) > MAX_CELLS:
         raise ValueError(
@@ -83,13 +85,22 @@ def read_fit_data(adata: AnnData, request: FitOptions) -> tuple[ChosenMatrix, Fi
             "Check mask_obs and restrict_to, and that cells are rows."
         )
     warn_of_empty_cells(expression, len(rows))
-    rows = expression.rows
+    graph = read_graph(adata, graph_record, expression.rows) if graph_record else None
+    if graph is not None and not (linked := graph.connectivities.getnnz(axis=1) > 0).all():
+        _leave_out(linked, f"have no edge in the graph {request.neighbors_key!r}")
+        expression = expression.of_cells(np.flatnonzero(linked))
+        source = replace(source, expression=expression)
+        graph = replace(
+            graph,
+            connectivities=as_csr(graph.connectivities[linked][:, linked]),
+            distances=as_csr(graph.distances[linked][:, linked]),
+        )
     return source, FitData(
         expression,
         source.candidates,
-        None if batches is None else batches[rows],
-        None if embedding is None else embedding[rows],
-        read_graph(adata, graph_record, rows) if graph_record else None,
+        None if batches is None else batches[expression.rows],
+        None if embedding is None else embedding[expression.rows],
+        graph,
     )
 
 
@@ -98,29 +109,14 @@ def read_embedding(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """The chosen rows, with their embedding and batches, for a call that needs no expression."""
     assert request.use_rep is not None
-    chosen = resolve_mask("mask_obs", request.mask_obs, adata.obs)
+    chosen = _embedded(
+        adata, request.use_rep, resolve_mask("mask_obs", request.mask_obs, adata.obs)
+    )
     if chosen.sum() < MIN_CELLS:
         raise ValueError(f"There are {chosen.sum()} cells, and {MIN_CELLS} are needed.")
     embedding = _embedding(adata, request.use_rep, chosen)[chosen]
     batches = _batches(adata, request.batch_columns, chosen)
     return np.flatnonzero(chosen), embedding, None if batches is None else batches[chosen]
-
-
-def read_graph(adata: AnnData, record: dict[str, Any], rows: np.ndarray) -> Graph:
-    def matrix(name: str) -> sparse.csr_matrix:
-        require(name, record[name], adata.obsp, "adata.obsp")
-        part = as_csr(adata.obsp[record[name]])[rows][:, rows]
-        if not np.isfinite(part.data).all() or (part.data < 0).any():
-            raise ValueError(f"obsp[{record[name]!r}] has negative or missing weights. Rebuild it.")
-        return as_csr(part - sparse.diags(part.diagonal()))
-
-    connectivities, params = matrix("connectivities_key"), record.get("params", {})
-    return Graph(
-        as_csr(connectivities.maximum(connectivities.T)),
-        matrix("distances_key"),
-        int(params.get("n_neighbors", connectivities.nnz // len(rows))),
-        str(params.get("method", "umap")),
-    )
 
 
 def warn_of_empty_cells(expression: Expression, n_chosen: int) -> None:
@@ -177,9 +173,27 @@ def _batches(adata: AnnData, columns: list[str], chosen: np.ndarray) -> np.ndarr
     return np.column_stack(varying) if varying else None
 
 
+def _leave_out(kept: np.ndarray, reason: str) -> None:
+    """Say why the cells not ``kept`` get no label, or refuse if too few would be left."""
+    message = f"{np.count_nonzero(~kept):,} of {len(kept):,} cells {reason}"
+    if kept.sum() < MIN_CELLS:
+        raise ValueError(f"{message}. Build it again for these cells, or let scx build its own.")
+    warnings.warn(f"{message}, and are left unlabelled.", stacklevel=3)
+
+
+def _embedded(adata: AnnData, use_rep: str | None, chosen: np.ndarray) -> np.ndarray:
+    """The ``chosen`` cells, less those that an earlier call left out of ``use_rep``, as zeros."""
+    if not isinstance(use_rep, str) or f"{use_rep[2:]}_connectivities" not in adata.obsp:
+        return chosen
+    placed = _embedding(adata, use_rep, chosen).any(axis=1)
+    if not placed[chosen].all():
+        _leave_out(placed[chosen], f"were left out of the embedding {use_rep!r}")
+    return chosen & placed
+
+
 def _embedding(adata: AnnData, use_rep: str, chosen: np.ndarray) -> np.ndarray:
     require("use_rep", use_rep, adata.obsm, "adata.obsm")
-    stored = adata.obsm[use_rep]
+    stored = loaded(adata.obsm[use_rep], f"obsm[{use_rep!r}]")
     embedding = np.asarray(stored.toarray() if sparse.issparse(stored) else stored, np.float32)
     embedding = embedding.reshape(adata.n_obs, -1)
     if not np.isfinite(embedding[chosen]).all():
@@ -190,16 +204,6 @@ def _embedding(adata: AnnData, use_rep: str, chosen: np.ndarray) -> np.ndarray:
     if not np.ptp(embedding[chosen], axis=0).any():
         raise ValueError(f"use_rep={use_rep!r} is the same for every cell. Name another embedding.")
     return embedding
-
-
-def read_graph_record(adata: AnnData, neighbors_key: str) -> dict[str, Any]:
-    graphs = [
-        key
-        for key, entry in adata.uns.items()
-        if isinstance(entry, dict) and "connectivities_key" in entry
-    ]
-    require("neighbors_key", neighbors_key, graphs, "the graphs of adata.uns")
-    return adata.uns[neighbors_key]
 
 
 def find_names(argument: str, wanted: Any, names: pd.Index, place: str) -> np.ndarray:

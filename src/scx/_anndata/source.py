@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,13 +11,13 @@ from anndata import AnnData
 from scanpy import logging
 from scipy import sparse
 
-from .._expression.chunks import map_rows
+from .._expression.audit import lack_one_scale, unexplained_cells
+from .._expression.chunks import SAMPLED_ROWS, map_rows, sample_rows
 from .._expression.matrix import Expression
 from .._expression.values import UnusableValuesError, Values, has_equal_totals, read_values
-from .arguments import Mask, one_of, require, resolve_mask
-
-_SAMPLED_CELLS = 400
-_NOT_GENES = "antibod|antigen|hashtag|multiplex|crispr|guide|peak|^(?:adt|hto|atac|protein)$"
+from .arguments import Mask, listed, one_of, require, resolve_mask
+from .containers import by_rows, main_matrix
+from .features import find_genes, gene_columns, raw_var
 
 
 @dataclass(frozen=True)
@@ -34,10 +33,10 @@ class Slot:
     def matrix(self, adata: AnnData) -> Any:
         if self.use_raw:
             return None if adata.raw is None else adata.raw.X
-        return adata.X if self.layer is None else adata.layers.get(self.layer)
+        return main_matrix(adata) if self.layer is None else adata.layers.get(self.layer)
 
     def var(self, adata: AnnData) -> pd.DataFrame:
-        return adata.raw.var if self.use_raw else adata.var
+        return raw_var(adata) if self.use_raw else adata.var
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,12 @@ def choose_matrix(
     raise ValueError(
         f"{'; '.join(faults)}. scx needs counts, or counts that were only normalised or logged: "
         "point to them with layer= or use_raw=True, or state what they are with values=."
+        + (f" Layers: {listed(_layers(adata))}." if _layers(adata) else "")
     )
+
+
+def _layers(adata: AnnData) -> list[str]:
+    return [name for name in adata.layers if name is not None]
 
 
 def _slots_to_try(
@@ -115,10 +119,12 @@ def _slots_to_try(
     if use_raw and adata.raw is None:
         raise ValueError("use_raw=True, but adata.raw is not set. Leave use_raw out.")
     if layer is not None:
-        require("layer", layer, [name for name in adata.layers if name is not None], "adata.layers")
+        require("layer", layer, _layers(adata), "adata.layers")
     if use_raw or layer is not None:
         return [Slot(layer, bool(use_raw))]
     slots = [Slot(), Slot("counts"), Slot(use_raw=True)]
+    if len(_layers(adata)) == 1 and Slot().matrix(adata) is None:
+        slots.insert(1, Slot(_layers(adata)[0]))
     if earlier is not None:
         slots.insert(0, Slot(earlier["layer"], bool(earlier["use_raw"])))
     slots = [
@@ -141,14 +147,13 @@ def _read_slot(
     genes: pd.Index | None,
     only: np.ndarray | None,
 ) -> ChosenMatrix:
-    matrix, var = _by_rows(slot.matrix(adata)), slot.var(adata)
+    matrix, var = by_rows(slot.matrix(adata)), slot.var(adata)
     asked = _asked_for(adata, var, mask_var)
     if genes is None:
-        columns = _gene_columns(
-            var, asked if mask_var is not None else None, quiet=earlier is not None
-        )
+        masked = None if mask_var is None else asked
+        columns = gene_columns(var, adata.var, masked, quiet=earlier is not None)
     else:
-        columns = _find_genes(var.index, genes)
+        columns = find_genes(var.index, genes)
     whole_sample, sample = _sample(matrix, rows, columns)
     noted = (adata.uns["log1p"].get("base") or np.e) if "log1p" in adata.uns else None
 
@@ -157,34 +162,43 @@ def _read_slot(
         appearance: str = reading.state
     except UnusableValuesError:
         appearance = "unclear"
-    if values == "auto" and earlier is not None:
-        unchanged = (slot.layer, slot.use_raw, appearance) == tuple(
-            earlier[name] for name in ("layer", "use_raw", "appearance")
-        )
-        values = earlier["values"] if unchanged else values
+    unchanged = earlier is not None and (slot.layer, slot.use_raw, appearance) == tuple(
+        earlier[name] for name in ("layer", "use_raw", "appearance")
+    )
+    if values == "auto" and earlier is not None and unchanged:
+        values = earlier["values"]
     if values != "auto" or appearance == "unclear":
         reading = read_values(sample, values, noted)
-    if (
-        not reading.scale_cells
-        and len(columns) < len(var)
-        and has_equal_totals(whole_sample, reading)
-    ):
-        # The totals were equalised with the other features in them.
-        reading = replace(reading, scale_cells=True)
     expression = Expression.measure(matrix, reading, rows if only is None else only, columns)
+    if only is None or earlier is None or not unchanged:
+        _check_every_cell(adata, slot, expression, noted)
+    if not reading.scale_cells and (
+        # The totals were equalised with the other features in them.
+        (len(columns) < len(var) and has_equal_totals(whole_sample, reading.form))
+        # After a fit, fewer cells must not change the verdict.
+        or (earlier["scale_cells"] if earlier and unchanged else lack_one_scale(expression))
+    ):
+        expression = replace(expression, reading=replace(reading, scale_cells=True))
     return ChosenMatrix(slot, expression, var.iloc[columns], asked[columns], values, appearance)
 
 
-def _by_rows(matrix: Any) -> Any:
-    if matrix is None:
-        raise UnusableValuesError("is empty")
-    if sparse.issparse(matrix):
-        return matrix.tocsr()
-    if getattr(matrix, "format", None) == "csc":
+def _check_every_cell(
+    adata: AnnData, slot: Slot, expression: Expression, noted_base: float | None
+) -> None:
+    """Refuse cells that the reading does not explain, and tell of those read in their own form."""
+    reading = expression.reading
+    if (unexplained := expression.rows[unexplained_cells(expression, noted_base)]).size:
         raise UnusableValuesError(
-            "is stored on disk by column, and cannot be read by cell (save it as CSR, or load it)"
+            f"joins cells whose values are in different states: {len(unexplained):,} cells "
+            f"({listed(adata.obs_names[unexplained], 3)}) differ from the others, which are "
+            f"{reading.form} (bring all samples to one state before joining them)"
         )
-    return matrix
+    counts = np.bincount(np.maximum(expression.forms, 0), minlength=1)
+    if counts[1:].any():
+        parts = [f"{counts[place]:,} {reading.forms[place]}" for place in np.flatnonzero(counts)]
+        logging.warning(
+            f"{slot} joins cells in different states ({', '.join(parts)}). Each is read in its own."
+        )
 
 
 def _asked_for(adata: AnnData, var: pd.DataFrame, mask_var: Mask) -> np.ndarray:
@@ -195,60 +209,19 @@ def _asked_for(adata: AnnData, var: pd.DataFrame, mask_var: Mask) -> np.ndarray:
     return mask if var.index.equals(adata.var_names) else var.index.isin(adata.var_names[mask])
 
 
-def _gene_columns(var: pd.DataFrame, asked: np.ndarray | None, *, quiet: bool) -> np.ndarray:
-    if "feature_types" not in var:
-        return np.arange(len(var))
-    kinds = var["feature_types"].astype(str)
-    other = kinds.str.contains(_NOT_GENES, case=False, na=False).to_numpy(bool)
-    other = other if asked is None else other & ~asked
-    if other.all():
-        raise ValueError("var['feature_types'] marks no feature as a gene. Choose with mask_var.")
-    if other.any() and asked is None and not quiet:
-        warnings.warn(
-            f"Leaving out {other.sum():,} features that are not genes "
-            f"({', '.join(kinds[other].unique())}). Ask for them with mask_var.",
-            stacklevel=2,
-        )
-    return np.flatnonzero(~other)
-
-
-def _find_genes(present: pd.Index, wanted: pd.Index) -> np.ndarray:
-    """Match by name, and repeated names by their order of appearance."""
-
-    def numbered(names: pd.Index) -> pd.MultiIndex:
-        return pd.MultiIndex.from_arrays([names, names.to_series().groupby(level=0).cumcount()])
-
-    repeats = not (present.is_unique and wanted.is_unique)
-    columns = (
-        numbered(present).get_indexer(numbered(wanted)) if repeats else present.get_indexer(wanted)
-    )
-    if (columns < 0).any():
-        raise UnusableValuesError(
-            f"lacks {(columns < 0).sum():,} genes that it had when it was clustered, such as "
-            f"{wanted[columns < 0][0]!r} (restore them, or run the clustering again)"
-        )
-    if repeats and (np.diff(columns) < 0).any():
-        raise UnusableValuesError(
-            "has repeated gene names and a new order, so its genes cannot be matched "
-            "(call var_names_make_unique, and run the clustering again)"
-        )
-    return columns
-
-
 def _sample(
     matrix: Any, rows: np.ndarray, columns: np.ndarray
 ) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
     """Evenly spaced, non-empty cells: with all features, and with the genes alone."""
 
     def spaced(cells: np.ndarray) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
-        chosen = cells[:: -(-len(cells) // _SAMPLED_CELLS)]
-        whole = sparse.vstack(list(map_rows(matrix, chosen, lambda chunk: chunk)), format="csr")
+        whole = sample_rows(matrix, cells)
         genes = whole[:, columns] if len(columns) < whole.shape[1] else whole
         full = genes.getnnz(axis=1) > 0
         return (whole, genes) if full.all() else (whole[full], genes[full])
 
     whole, genes = spaced(rows)
-    if genes.shape[0] >= min(len(rows), _SAMPLED_CELLS) // 4 + 1:
+    if genes.shape[0] >= min(len(rows), SAMPLED_ROWS) // 4 + 1:
         return whole, genes
     full = np.concatenate(
         list(map_rows(matrix, rows, lambda chunk: chunk[:, columns].getnnz(1) > 0))

@@ -18,6 +18,7 @@ from .._threads import blocks, thread_map
 _Result = TypeVar("_Result")
 _ROWS = 1024
 _MOST_CHUNKS_PER_SUM = 16
+SAMPLED_ROWS = 400
 
 
 def map_rows(
@@ -70,6 +71,12 @@ def sum_rows(
     size = int(np.clip(len(parts) // 16, 1, _MOST_CHUNKS_PER_SUM))
     runs = [parts[run] for run in blocks(len(parts), size)]
     return reduce(iadd, progress(thread_map(task, runs), "reading cells", len(runs)))
+
+
+def sample_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
+    """Some of the ``rows``, evenly spaced."""
+    spaced = rows[:: -(-len(rows) // SAMPLED_ROWS)]
+    return sparse.vstack(list(map_rows(matrix, spaced, lambda chunk: chunk)), format="csr")
 
 
 def _read(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:

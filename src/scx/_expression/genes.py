@@ -108,7 +108,7 @@ def _add_powers(
         for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
             gene = np.uint32(indices[entry])
             x, y = np.float64(logged[entry]), np.float64(unlogged[entry])
-            total[gene, 0] += 1.0
+            total[gene, 0] += x > 0
             total[gene, 1] += x
             total[gene, 2] += x * x
             total[gene, 3] += y

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from .._sparse import as_csr, row_sums, scale_rows, select_columns, with_values
 from .chunks import map_rows, sum_rows
-from .values import Reading, check_values
+from .values import Reading, check_values, without_negligible
 
 _Result = TypeVar("_Result")
 
@@ -32,31 +32,39 @@ class Expression:
     detected: np.ndarray
     typical_total: float
     target_sum: float
+    #: For each cell, what :meth:`Reading.prove` found.
+    forms: np.ndarray
+    peaks: np.ndarray
 
     @classmethod
     def measure(
         cls, matrix: Any, reading: Reading, rows: np.ndarray, columns: np.ndarray
     ) -> Expression:
-        """Check every value and total every cell, in one pass."""
+        """Check every value, prove each cell's form and total it, in one pass."""
 
-        def totals_of(chunk: sparse.csr_matrix) -> np.ndarray:
+        def of_chunk(chunk: sparse.csr_matrix) -> tuple[np.ndarray, ...]:
             chunk = select_columns(chunk, columns)
             check_values(chunk)
-            return np.stack([row_sums(reading.to_linear(chunk)), np.diff(chunk.indptr)])
+            chunk = without_negligible(chunk, reading.floor)
+            forms, peaks = reading.prove(chunk)
+            totals = row_sums(reading.to_linear(chunk, forms))
+            return totals, np.diff(chunk.indptr).astype(float), forms, peaks
 
-        totals, detected = np.hstack(list(map_rows(matrix, rows, totals_of)))
-        full = totals > 0
-        typical = np.median([totals[full], detected[full]], axis=1) if full.any() else np.ones(2)
-        target_sum = _COUNTS_PER_GENE * typical[1]
+        measures = [*map(np.concatenate, zip(*map_rows(matrix, rows, of_chunk), strict=True))]
+        full = measures[0] > 0
+        totals, detected, forms, peaks = (measure[full] for measure in measures)
+        typical = np.median([totals, detected], axis=1) if full.any() else np.ones(2)
         return cls(
             matrix,
             reading,
             rows[full],
             columns,
-            totals[full],
-            detected[full],
-            typical[0],
-            target_sum,
+            totals,
+            detected,
+            typical_total=typical[0],
+            target_sum=_COUNTS_PER_GENE * typical[1],
+            forms=forms,
+            peaks=peaks,
         )
 
     @property
@@ -69,9 +77,8 @@ class Expression:
 
     def of_cells(self, cells: np.ndarray) -> Expression:
         """Some cells, in ascending order, with the same values as before."""
-        return replace(
-            self, rows=self.rows[cells], totals=self.totals[cells], detected=self.detected[cells]
-        )
+        per_cell = ("rows", "totals", "detected", "forms", "peaks")
+        return replace(self, **{name: getattr(self, name)[cells] for name in per_cell})
 
     def of_genes(self, genes: np.ndarray) -> Expression:
         """Some genes, in any order, with the same values as before."""
@@ -80,7 +87,12 @@ class Expression:
     def map(self, function: Callable[..., _Result], *per_cell: np.ndarray) -> Iterator[_Result]:
         """Yield ``function(log-normalised chunk, *slices of per_cell)``."""
         return map_rows(
-            self.matrix, self.rows, self._normalising(function), self._factors, *per_cell
+            self.matrix,
+            self.rows,
+            self._normalising(function),
+            self._factors,
+            self.forms,
+            *per_cell,
         )
 
     def sum(
@@ -88,7 +100,13 @@ class Expression:
     ) -> np.ndarray:
         """The array that ``add(log-normalised chunk, *slices of per_cell, array)`` builds up."""
         return sum_rows(
-            self.matrix, self.rows, self._normalising(add), shape, self._factors, *per_cell
+            self.matrix,
+            self.rows,
+            self._normalising(add),
+            shape,
+            self._factors,
+            self.forms,
+            *per_cell,
         )
 
     def load(self) -> sparse.csr_matrix:
@@ -103,8 +121,11 @@ class Expression:
         # The closure must not hold ``self``: Dask would send the matrix to every worker.
         reading, columns = self.reading, self.columns
 
-        def normalised(chunk: sparse.csr_matrix, factors: np.ndarray, *rest: np.ndarray) -> _Result:
-            chunk = scale_rows(reading.to_linear(select_columns(chunk, columns)), factors)
+        def normalised(
+            chunk: sparse.csr_matrix, factors: np.ndarray, forms: np.ndarray, *rest: np.ndarray
+        ) -> _Result:
+            chunk = without_negligible(select_columns(chunk, columns), reading.floor)
+            chunk = scale_rows(reading.to_linear(chunk, forms), factors)
             # NumPy's log is vectorised where its log1p is not, and no value here is tiny.
             np.log(np.add(chunk.data, 1, out=chunk.data), out=chunk.data)
             return function(chunk, *rest)

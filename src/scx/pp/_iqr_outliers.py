@@ -7,6 +7,7 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
+from .._anndata.entry import public
 from .._anndata.source import choose_matrix
 from .._anndata.writing import spread
 from .._expression.genes import gene_moments
@@ -14,6 +15,7 @@ from .._expression.values import Values
 from .._threads import thread_budget
 
 
+@public
 def iqr_outliers(
     adata: AnnData,
     *,

@@ -9,6 +9,7 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask
+from .._anndata.entry import public
 from .._anndata.inputs import FitOptions, read_embedding, read_fit_data
 from .._anndata.writing import write_graph
 from .._embedding.cells import embed_cells, for_cosines, link_points
@@ -22,6 +23,7 @@ from .._threads import thread_budget
 _RECIPES = {"scx": EmbeddingRecipe(lift=0, most_probes=96), "paper": PAPER_GRAPH}
 
 
+@public
 def ne_graph(
     adata: AnnData,
     *,

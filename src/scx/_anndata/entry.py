@@ -1,0 +1,54 @@
+"""What every public call does with its arguments before its own work."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from anndata import AnnData
+
+from .containers import is_lazy, take_results, with_annotations_loaded
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+
+
+def public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Check the arguments against their annotations, and let ``function`` take lazy objects.
+
+    The function gets a stand-in for each lazy object. If it has a ``copy`` option, it writes to
+    its first argument, and the results move to the user's object once it has succeeded.
+    """
+    signature = inspect.signature(function)
+
+    @wraps(function)
+    def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
+        bound = signature.bind(*args, **kwargs)
+        given = dict(bound.arguments)
+        for name, argument in given.items():
+            _check(signature.parameters[name], argument)
+            if isinstance(argument, AnnData) and is_lazy(argument):
+                bound.arguments[name] = with_annotations_loaded(argument)
+        result = function(*bound.args, **bound.kwargs)
+        first = next(iter(signature.parameters))
+        writes = "copy" in signature.parameters and not given.get("copy")
+        if writes and bound.arguments[first] is not given[first]:
+            take_results(given[first], bound.arguments[first])
+        return result
+
+    return call
+
+
+def _check(parameter: inspect.Parameter, argument: Any) -> None:
+    if parameter.annotation == "AnnData" and not isinstance(argument, AnnData):
+        remedy = "Wrap it with AnnData()."
+        if type(argument).__name__ == "MuData":
+            remedy = "Pass its modality of genes, such as mdata['rna']."
+        raise TypeError(
+            f"{parameter.name} must be an AnnData, got {type(argument).__name__}. {remedy}"
+        )
+    if parameter.annotation in ("int", "float") and argument is None:
+        default = "" if parameter.default is parameter.empty else ", or leave it out"
+        raise ValueError(f"{parameter.name}=None is not a number. Pass a number{default}.")
