@@ -169,7 +169,7 @@ def test_later_calls_reuse_the_matrix(cells):
 
 
 @pytest.mark.parametrize("log", [False, True])
-def test_antibodies_are_left_out_unless_asked_for(cells, log):
+def test_antibodies_are_left_out_unless_asked_for_alone(cells, log):
     protein = ad.AnnData(
         sparse.csr_matrix(np.random.default_rng(0).poisson(200, (cells.n_obs, 5)), dtype="f4"),
         cells.obs[[]],
@@ -186,7 +186,10 @@ def test_antibodies_are_left_out_unless_asked_for(cells, log):
     assert len(both.uns["gene_information"]["names"]) == cells.n_vars
     with pytest.warns(UserWarning, match="not genes"):
         np.testing.assert_allclose(read(both), read(cells), atol=1e-4)
-    assert read(both, mask_var=np.ones(both.n_vars, bool)).shape == both.shape
+    with pytest.warns(UserWarning, match="5 features.*relabel"):
+        assert read(both, mask_var=np.ones(both.n_vars, bool)).shape == cells.shape
+    alone = choose_matrix(both, mask_var=np.arange(both.n_vars) >= cells.n_vars)
+    assert alone.candidates.sum() == 5
 
 
 def untidy(matrix, seed):

@@ -25,11 +25,11 @@ def by_rows(matrix: Any) -> Any:
     """The matrix, in a form from which chunks of cells can be read."""
     if matrix is None:
         raise UnusableValuesError("is empty")
-    if sparse.issparse(matrix):
-        return matrix.tocsr()
     chunk = getattr(matrix, "_meta", matrix)
     if _is_on_gpu(chunk):
         raise UnusableValuesError(f"is a CuPy matrix on the GPU {_FROM_GPU}")
+    if sparse.issparse(matrix):
+        return matrix.tocsr()
     if getattr(chunk, "format", None) == "csc":
         raise UnusableValuesError(
             "is stored on disk by column (CSC), and cannot be read by cell (save it as CSR, or "

@@ -56,7 +56,9 @@ class FitOptions:
         }
 
 
-def read_fit_data(adata: AnnData, request: FitOptions) -> tuple[ChosenMatrix, FitData]:
+def read_fit_data(
+    adata: AnnData, request: FitOptions, *, quiet: bool = False
+) -> tuple[ChosenMatrix, FitData]:
     chosen = resolve_mask("mask_obs", request.mask_obs, adata.obs) & restricted_cells(
         adata, request
     )
@@ -87,7 +89,7 @@ def read_fit_data(adata: AnnData, request: FitOptions) -> tuple[ChosenMatrix, Fi
     warn_of_empty_cells(expression, len(rows))
     graph = read_graph(adata, graph_record, expression.rows) if graph_record else None
     if graph is not None and not (linked := graph.connectivities.getnnz(axis=1) > 0).all():
-        _leave_out(linked, f"have no edge in the graph {request.neighbors_key!r}")
+        _leave_out(linked, f"have no edge in the graph {request.neighbors_key!r}", quiet=quiet)
         expression = expression.of_cells(np.flatnonzero(linked))
         source = replace(source, expression=expression)
         graph = replace(
@@ -173,29 +175,34 @@ def _batches(adata: AnnData, columns: list[str], chosen: np.ndarray) -> np.ndarr
     return np.column_stack(varying) if varying else None
 
 
-def _leave_out(kept: np.ndarray, reason: str) -> None:
+def _leave_out(kept: np.ndarray, reason: str, *, quiet: bool = False) -> None:
     """Say why the cells not ``kept`` get no label, or refuse if too few would be left."""
     message = f"{np.count_nonzero(~kept):,} of {len(kept):,} cells {reason}"
     if kept.sum() < MIN_CELLS:
         raise ValueError(f"{message}. Build it again for these cells, or let scx build its own.")
-    warnings.warn(f"{message}, and are left unlabelled.", stacklevel=3)
+    if not quiet:
+        warnings.warn(f"{message}, and are left unlabelled.", stacklevel=3)
 
 
 def _embedded(adata: AnnData, use_rep: str | None, chosen: np.ndarray) -> np.ndarray:
     """The ``chosen`` cells, less those that an earlier call left out of ``use_rep``, as zeros."""
     if not isinstance(use_rep, str) or f"{use_rep[2:]}_connectivities" not in adata.obsp:
         return chosen
-    placed = _embedding(adata, use_rep, chosen).any(axis=1)
+    placed = np.count_nonzero(_stored_embedding(adata, use_rep), axis=1) > 0
     if not placed[chosen].all():
         _leave_out(placed[chosen], f"were left out of the embedding {use_rep!r}")
     return chosen & placed
 
 
-def _embedding(adata: AnnData, use_rep: str, chosen: np.ndarray) -> np.ndarray:
+def _stored_embedding(adata: AnnData, use_rep: str) -> np.ndarray:
     require("use_rep", use_rep, adata.obsm, "adata.obsm")
     stored = loaded(adata.obsm[use_rep], f"obsm[{use_rep!r}]")
     embedding = np.asarray(stored.toarray() if sparse.issparse(stored) else stored, np.float32)
-    embedding = embedding.reshape(adata.n_obs, -1)
+    return embedding.reshape(adata.n_obs, -1)
+
+
+def _embedding(adata: AnnData, use_rep: str, chosen: np.ndarray) -> np.ndarray:
+    embedding = _stored_embedding(adata, use_rep)
     if not np.isfinite(embedding[chosen]).all():
         raise ValueError(
             f"use_rep={use_rep!r} holds NaN or infinite values. Leave those cells out "

@@ -19,6 +19,7 @@ from .._sparse import as_csr
 from .._taxonomy.splits import split_table
 from .._taxonomy.tree import Tree
 from .arguments import listed
+from .containers import loaded
 from .inputs import FitOptions, read_labels
 from .source import ChosenMatrix, choose_matrix
 from .stored_form import FitRecord, holds_model, read_record
@@ -246,7 +247,7 @@ class StoredFit:
     def _slot(self, place: str, name: str) -> Any:
         if name not in getattr(self.adata, place):
             raise KeyError(f"{place}[{name!r}] has been removed. {self._remedy}")
-        return getattr(self.adata, place)[name]
+        return loaded(getattr(self.adata, place)[name], f"{place}[{name!r}]")
 
     @property
     def _remedy(self) -> str:

@@ -19,9 +19,10 @@ def groups_between_gaps(measure: np.ndarray, smallest: int, depth: int = 2) -> l
     low, high = sums[:-1] / below, (sums[-1] - sums[:-1]) / (count - below)
     variances = squares[:-1] / below - low**2, (squares[-1] - squares[:-1]) / below[::-1] - high**2
     apart = (high - low) / (np.sqrt(np.maximum(variances, 0)).sum(axis=0) + 1e-3)
-    cut = smallest + int(apart[smallest - 1 : count - smallest].argmax())
-    if apart[cut - 1] < _APART:
+    allowed = (apart >= _APART) & (np.minimum(below, count - below) >= smallest)
+    if not allowed.any():
         return [np.arange(count)]
+    cut = 1 + int(np.where(allowed, np.diff(ordered), -1).argmax())
     sides = np.sort(order[:cut]), np.sort(order[cut:])
     return [
         side[group]

@@ -106,10 +106,10 @@ def _read_stated(sample: sparse.csr_matrix, values: Values, noted_base: float | 
 
 def _read_unknown(sample: sparse.csr_matrix, noted_base: float | None) -> Reading:
     """The reading for cells that cannot prove their own form."""
-    if _top(sample) < np.log1p(LARGEST_LOG) and not has_equal_totals(sample, LOGS[0]):
-        once = _undone(sample, LOGS[0])
-        if has_equal_totals(once, LOGS[0]) and not has_equal_totals(sample, LINEAR):
-            raise UnusableValuesError("has been log-transformed twice")
+    # Two logarithms of tiny values pass for one of another base, but for the totals.
+    small = 1 < _top(sample) < np.log1p(LARGEST_LOG)
+    if small and has_equal_totals(_undone(sample, LOGS[0]), LOGS[0]):
+        raise UnusableValuesError("has been log-transformed twice")
     levels = Levels.of(sample)
     places = prove_forms(levels, FORMS)
     votes = np.bincount(places[places != UNPROVEN], minlength=len(FORMS))

@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from .._anndata import arguments
 from .._anndata.depth import read_depths
+from .._anndata.entry import public
 from .._anndata.inputs import gene_labels, read_labels
 from .._anndata.labelled import read_labelled
 from .._anndata.stored import StoredFit
@@ -15,6 +16,7 @@ from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
 
 
+@public
 def clusters(
     adata: AnnData,
     key: str = "sccfib",

@@ -4,12 +4,14 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
+from .._anndata.entry import public
 from .._anndata.inputs import find_names, gene_labels
 from .._anndata.stored import StoredFit
 from .._expression.values import Values
 from .._threads import thread_budget
 
 
+@public
 def explain(
     adata: AnnData,
     cell: str,

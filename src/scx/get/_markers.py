@@ -6,6 +6,7 @@ from anndata import AnnData
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask
+from .._anndata.entry import public
 from .._anndata.inputs import gene_labels
 from .._anndata.labelled import Labelled, read_labelled
 from .._anndata.rankings import cells_expressing
@@ -20,6 +21,7 @@ _TESTED_PER_CLUSTER = 500
 _ATTRIBUTED_PER_CLUSTER = 200
 
 
+@public
 def markers(
     adata: AnnData,
     key: str = "sccfib",

@@ -8,11 +8,14 @@ from anndata import AnnData
 from scipy.optimize import linear_sum_assignment
 from sklearn import metrics
 
-from .._anndata.inputs import read_graph, read_graph_record, read_labels
+from .._anndata.entry import public
+from .._anndata.graphs import read_graph, read_graph_record
+from .._anndata.inputs import read_labels
 
 _RECOVERED_F1 = 0.7
 
 
+@public
 def agreement(adata: AnnData, truth: str, keys: str | Sequence[str]) -> pd.DataFrame:
     """Compare columns of labels with a known one, over the cells that both label.
 
@@ -59,6 +62,7 @@ def agreement(adata: AnnData, truth: str, keys: str | Sequence[str]) -> pd.DataF
     return pd.DataFrame.from_dict(rows, orient="index")
 
 
+@public
 def edge_purity(adata: AnnData, truth: str, *, neighbors_key: str = "ne") -> float:
     """The share of a graph's edges, among labelled cells, that join cells of one type.
 

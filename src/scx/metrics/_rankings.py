@@ -8,6 +8,8 @@ import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
+from .._anndata.entry import public
+from .._anndata.features import raw_var
 from .._anndata.inputs import gene_labels, read_labels
 
 
@@ -24,6 +26,7 @@ class Overlap:
     names: pd.Series
 
 
+@public
 def ranking_overlap(
     adata: AnnData,
     key: str,
@@ -131,7 +134,9 @@ def _marker_sets(
 ) -> dict[str, set[str]]:
     """Markers that were not measured cannot be found, so they do not count against a match."""
     measured = set(gene_labels(adata, adata.var, gene_symbols))
-    measured |= set() if adata.raw is None else set(gene_labels(adata, adata.raw.var, gene_symbols))
+    measured |= (
+        set() if adata.raw is None else set(gene_labels(adata, raw_var(adata), gene_symbols))
+    )
     sets = {
         name: measured & ({genes} if isinstance(genes, str) else set(genes))
         for name, genes in markers.items()

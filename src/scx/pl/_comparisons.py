@@ -8,11 +8,13 @@ import pandas as pd
 from anndata import AnnData
 from matplotlib.axes import Axes
 
+from .._anndata.entry import public
 from .._anndata.inputs import read_labels
 from ..metrics import ranking_overlap
 from ._canvas import TEXT, axes, cluster_colors, finish, label_ticks, short
 
 
+@public
 def overlap(
     adata: AnnData,
     key: str,
@@ -60,6 +62,7 @@ def overlap(
     return finish(ax, show)
 
 
+@public
 def sankey(
     adata: AnnData, left: str, right: str, *, ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:

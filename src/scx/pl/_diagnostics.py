@@ -8,7 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import PowerNorm
 
 from .._anndata import arguments
-from .._anndata.inputs import read_graph_record, read_labels
+from .._anndata.entry import public
+from .._anndata.graphs import read_graph_record
+from .._anndata.inputs import read_labels
 from .._anndata.stored import StoredFit
 from .._graph.dense_enhancement import enhance
 from .._graph.neighbors import unit_rows
@@ -16,6 +18,7 @@ from .._threads import thread_budget
 from ._canvas import TEXT, axes, cluster_colors, finish, label_ticks, panels, short
 
 
+@public
 def enhancement(
     adata: AnnData,
     groupby: str,
@@ -42,7 +45,7 @@ def enhancement(
     """
     arguments.whole_number("n_cells", n_cells, 10, 5000)
     labels = read_labels(adata, groupby)
-    rep = read_graph_record(adata, neighbors_key)["params"].get("use_rep") or "X_pca"
+    rep = read_graph_record(adata, neighbors_key).get("params", {}).get("use_rep") or "X_pca"
     arguments.require("the graph's use_rep", rep, adata.obsm, "adata.obsm")
     points = np.asarray(adata.obsm[rep])
     cells = np.random.default_rng(0).permutation(
@@ -71,6 +74,7 @@ def enhancement(
     return finish(drawn, show)
 
 
+@public
 def history(
     adata: AnnData,
     *,
@@ -106,6 +110,7 @@ def history(
     return finish(drawn, show)
 
 
+@public
 def stability(
     adata: AnnData, *, key: str = "sccfib", ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:

@@ -7,9 +7,11 @@ from anndata import AnnData
 from matplotlib.axes import Axes
 
 from .. import get
+from .._anndata.entry import public
 from ._canvas import TEXT, axes, finish, label_ticks, short
 
 
+@public
 def explain(
     adata: AnnData, cell: str, *, ax: Axes | None = None, show: bool | None = None, **settings: Any
 ) -> Axes | None:

@@ -6,6 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from .._anndata import arguments
+from .._anndata.entry import public
 from .._anndata.inputs import gene_labels
 from .._anndata.stored import StoredFit
 from .._threads import thread_budget
@@ -14,6 +15,7 @@ from ._canvas import TEXT, axes, cluster_colors, finish, short
 _DEEPEST_WITH_GENES = 7
 
 
+@public
 def tree(
     adata: AnnData,
     *,
@@ -127,6 +129,7 @@ def tree(
     return finish(ax, show)
 
 
+@public
 def evidence(
     adata: AnnData, *, key: str = "sccfib", ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:

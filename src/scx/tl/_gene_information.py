@@ -5,6 +5,7 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask
+from .._anndata.entry import public
 from .._anndata.labelled import read_labelled
 from .._anndata.rankings import ranking
 from .._anndata.stored import StoredFit
@@ -13,6 +14,7 @@ from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
 
 
+@public
 def gene_information(
     adata: AnnData,
     groupby: str = "sccfib",

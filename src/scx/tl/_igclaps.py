@@ -11,6 +11,7 @@ from scanpy import logging
 from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
 from .._anndata.cluster_count import check_count, check_count_or_resolution
+from .._anndata.entry import public
 from .._anndata.inputs import FitOptions, Restriction, read_fit_data, read_labels
 from .._anndata.writing import result_key, write_clustering
 from .._expression.values import Values
@@ -19,6 +20,7 @@ from .._igclaps.recipe import RECIPES
 from .._threads import thread_budget
 
 
+@public
 def igclaps(
     adata: AnnData,
     n_clusters: int | Sequence[int] | None = None,

@@ -8,6 +8,7 @@ from anndata import AnnData
 from scanpy import logging
 
 from .._anndata import arguments
+from .._anndata.entry import public
 from .._anndata.inputs import find_names
 from .._anndata.labelled import summarize_labels
 from .._anndata.rankings import ranking
@@ -21,6 +22,7 @@ _MOST_VALUES = 50_000_000
 _CELLS_AT_ONCE = 8192
 
 
+@public
 def integrated_gradients(
     adata: AnnData,
     *,

@@ -8,6 +8,8 @@ from anndata import AnnData
 from scanpy import logging
 
 from .._anndata import arguments
+from .._anndata.entry import public
+from .._anndata.features import raw_var
 from .._anndata.inputs import gene_labels, warn_of_empty_cells
 from .._anndata.source import ChosenMatrix, choose_matrix
 from .._anndata.stored import StoredFit
@@ -19,6 +21,7 @@ from .._threads import thread_budget
 _MOST_MISSING = 0.5
 
 
+@public
 def predict(
     query: AnnData,
     reference: AnnData,
@@ -114,7 +117,7 @@ def _match_genes(
     if match_on is not None:
         reference = fit.adata
         # The model can hold genes that only .raw still has.
-        tables = [reference.var] + ([] if reference.raw is None else [reference.raw.var])
+        tables = [reference.var] + ([] if reference.raw is None else [raw_var(reference)])
         columns = [*dict.fromkeys(name for t in (source.var, query.var, *tables) for name in t)]
         arguments.require("match_on", match_on, columns, "query.var or reference.var")
         pairs = []

@@ -6,11 +6,13 @@ import numpy as np
 from anndata import AnnData
 
 from .._anndata import arguments
+from .._anndata.entry import public
 from .._anndata.inputs import FitOptions, restricted_cells
 from .._anndata.stored import StoredFit
 from .._anndata.writing import cluster_labels, write_labels
 
 
+@public
 def recut(
     adata: AnnData,
     n_clusters: int,

@@ -9,6 +9,7 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Seed
+from .._anndata.entry import public
 from .._anndata.inputs import read_fit_data
 from .._anndata.stored import StoredFit
 from .._anndata.writing import spread
@@ -19,6 +20,7 @@ from .._threads import thread_budget
 _FOLDS = 3
 
 
+@public
 def stability(
     adata: AnnData,
     *,
@@ -68,12 +70,14 @@ def stability(
     rounds = [generator.permutation(len(rows)) % _FOLDS for _ in range(n_rounds)]
     with thread_budget(n_jobs):
         options = fit.options()
-        for kept in progress(
+        for chosen in progress(
             [folds != fold for folds in rounds for fold in range(_FOLDS)], "refitting"
         ):
-            request = replace(options, mask_obs=spread(kept, rows, adata.n_obs, False))
+            request = replace(options, mask_obs=spread(chosen, rows, adata.n_obs, False))
+            data = read_fit_data(adata, request, quiet=True)[1]
+            # In a given graph, a cell can lose all its neighbours to the other fold.
+            kept = np.isin(rows, data.expression.rows)
             count, seed = min(len(clusters), int(kept.sum())), arguments.resolve_seed(generator)
-            data = read_fit_data(adata, request)[1]
             found = fit.record.settings.fit(data, count, None, seed).labels
             shared = (one_hot(labels[kept], len(clusters)).T @ one_hot(found)).toarray()
             jaccard = _jaccard_beyond_chance(shared)
