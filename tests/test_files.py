@@ -113,7 +113,7 @@ READING = [
     lambda a: scx.get.explain(a, "cell3", key="igclaps"),
     lambda a: scx.metrics.agreement(a, "cell_type", METHODS),
     lambda a: scx.metrics.edge_purity(a, "cell_type", neighbors_key="sccfib"),
-    lambda a: scx.metrics.ranking_overlap(a, "gene_information", {"a": ["gene1"]})[0],
+    lambda a: scx.metrics.ranking_overlap(a, "gene_information", {"a": ["gene1"]}).counts,
 ]
 PLOTS = [
     scx.pl.tree,

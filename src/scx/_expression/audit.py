@@ -57,18 +57,16 @@ def _differ(expression: Expression, group: np.ndarray, noted_base: float | None)
         if fractional and not has_equal_totals(sample, LINEAR):
             return True
     try:
-        own = judge_alike(sample, noted_base)
+        own = judge_alike(sample, noted_base, form)
     except DoubtfulValuesError:
         return False
     except UnusableValuesError:
         return len(group) >= ENOUGH_CELLS or bool(np.median(expression.detected[group]) >= 100)
     if own.form == form or has_equal_totals(sample, form):
         return False
-    return (
-        has_equal_totals(sample, own.form)
-        or own.state == "counts"
-        or bool(deep and (form == LINEAR or not small))
-    )
+    if own.state == "counts" or has_equal_totals(sample, own.form):
+        return True
+    return bool(deep and (form == LINEAR and own.state == "log" if small else own.form == LINEAR))
 
 
 def _sample_of(expression: Expression, group: np.ndarray) -> sparse.csr_matrix:

@@ -75,6 +75,10 @@ class Levels:
             steps[fits] = 10.0**-decimals
         return steps
 
+    def could_be_rounded_logs(self) -> np.ndarray:
+        steps = self.rounding()
+        return (steps > 0) & (steps < 1) & (self.peaks <= LARGEST_LOG)
+
 
 def prove_forms(levels: Levels, forms: tuple[Form, ...]) -> np.ndarray:
     """Each cell's place in ``forms``, or ``UNPROVEN``. A cell that could be either gets the first.
@@ -96,9 +100,7 @@ def prove_forms(levels: Levels, forms: tuple[Form, ...]) -> np.ndarray:
 def _compare_forms(levels: Levels, forms: tuple[Form, ...]) -> np.ndarray:
     sizes = np.stack([_size_if_multiples(form.undo(levels.heights)) for form in forms])
     # Values that no two genes share can be multiples by chance, and rounded logs always are.
-    rounding = levels.rounding()
-    rounded = (rounding > 0) & (rounding < 1) & (levels.peaks <= LARGEST_LOG)
-    sizes[1:, rounded | (levels.repeats <= 1).all(axis=1)] = np.inf
+    sizes[1:, levels.could_be_rounded_logs() | (levels.repeats <= 1).all(axis=1)] = np.inf
     telling = (levels.repeats[:, -1] > 0) | (levels.repeats[:, 1] >= 5)
     best = np.where(np.isfinite(sizes[0]) & ~telling, 0, sizes.argmin(axis=0))
     size = sizes[best, np.arange(len(best))]

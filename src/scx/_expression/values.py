@@ -111,7 +111,7 @@ def _read_unknown(sample: sparse.csr_matrix, noted_base: float | None) -> Readin
     if small and has_equal_totals(_undone(sample, LOGS[0]), LOGS[0]):
         raise UnusableValuesError("has been log-transformed twice")
     levels = Levels.of(sample)
-    places = prove_forms(levels, FORMS)
+    places = np.where(levels.could_be_rounded_logs(), UNPROVEN, prove_forms(levels, FORMS))
     votes = np.bincount(places[places != UNPROVEN], minlength=len(FORMS))
     unproven = np.flatnonzero((places == UNPROVEN) & (sample.getnnz(axis=1) >= ENOUGH_VALUES))
     peaks = levels.peaks[unproven], levels.peaks[places == votes.argmax()]
@@ -132,8 +132,13 @@ def _read_unknown(sample: sparse.csr_matrix, noted_base: float | None) -> Readin
     return reading
 
 
-def judge_alike(sample: sparse.csr_matrix, noted_base: float | None) -> Reading:
-    """The reading of cells that share one state, which none of them can prove alone."""
+def judge_alike(
+    sample: sparse.csr_matrix, noted_base: float | None, expected: Form = LINEAR
+) -> Reading:
+    """The reading of cells that share one state, which none of them can prove alone.
+
+    Small values that leave no trace are taken for logs, or for the ``expected`` transformation.
+    """
     if _is_scaled_by_gene(sample):
         raise UnusableValuesError("is scaled gene by gene")
     top = _top(sample)
@@ -143,6 +148,8 @@ def judge_alike(sample: sparse.csr_matrix, noted_base: float | None) -> Reading:
     if reading is None and _has_no_zeros(sample):
         raise UnusableValuesError("has fractions and next to no zeros, like imputed values")
     guess = _as_untraced_logs(top, noted_base) if top <= LARGEST_LOG else Reading("linear", True)
+    if top <= LARGEST_LOG and expected != LINEAR:
+        guess = Reading.of(expected, scale_cells=False)
     form = (reading or guess).form
     linear = _undone(sample, form)
     if _distance_from_whole(linear) > 0.02 and (_is_bent(sample, form) or _is_flattened(linear)):
