@@ -62,7 +62,7 @@ def test_a_type_too_rare_to_make_its_markers_variable_is_sampled_with_them():
     adata = scx.datasets.simulate(8000, 3000, [0.6, 0.398, 0.002], fold_change=30, depth=600)
     rare, markers = (column == "type 2" for column in (adata.obs.cell_type, adata.var.marker_of))
     expression = choose_matrix(adata).expression
-    moments = gene_moments(expression, np.zeros(adata.n_obs, int))
+    moments = gene_moments(expression)
     cells, genes = sample_cells(
         expression,
         moments,

@@ -12,13 +12,16 @@ import pandas as pd
 from anndata import AnnData
 from scipy import sparse
 
+from .._batches.correction import Batches
 from .._embedding.cells import FitData
 from .._expression.matrix import Expression
 from .._expression.values import Values
 from .._sparse import as_csr
 from .arguments import Mask, listed, require, resolve_mask
+from .batches import read_batches
 from .containers import loaded
 from .graphs import read_graph, read_graph_record
+from .labels import read_labels
 from .source import ChosenMatrix, choose_matrix
 
 MIN_CELLS = 10
@@ -38,6 +41,8 @@ class FitOptions:
     neighbors_key: str | None = None
     batch_key: str | Sequence[str] | None = None
     restrict_to: Restriction | None = None
+    #: The key of the fit whose clusters ``restrict_to`` divides, and their column.
+    parent: tuple[str, str] | None = None
 
     @property
     def batch_columns(self) -> list[str]:
@@ -50,6 +55,7 @@ class FitOptions:
 
     def record(self) -> dict[str, Any]:
         return {
+            "parent": None if self.parent is None else np.array(self.parent, dtype=object),
             "given_rep": self.use_rep,
             "given_neighbors_key": self.neighbors_key,
             "batch_key": np.array(self.batch_columns, dtype=object) if self.batch_columns else None,
@@ -69,7 +75,7 @@ def read_fit_data(
             f"A fit takes at most {MAX_CELLS:,} cells, and there are {len(rows):,}. Choose some "
             "with mask_obs, and label the others with scx.tl.predict."
         )
-    batches = _batches(adata, request.batch_columns, chosen)
+    batches = read_batches(adata, request.batch_columns, chosen, request.parent)
     embedding = None if request.use_rep is None else _embedding(adata, request.use_rep, chosen)
     graph_record = request.neighbors_key and read_graph_record(adata, request.neighbors_key)
     source = choose_matrix(
@@ -100,7 +106,7 @@ def read_fit_data(
     return source, FitData(
         expression,
         source.candidates,
-        None if batches is None else batches[expression.rows],
+        tuple(variable.of_cells(expression.rows) for variable in batches),
         None if embedding is None else embedding[expression.rows],
         graph,
     )
@@ -108,7 +114,7 @@ def read_fit_data(
 
 def read_embedding(
     adata: AnnData, request: FitOptions
-) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
+) -> tuple[np.ndarray, np.ndarray, tuple[Batches, ...]]:
     """The chosen rows, with their embedding and batches, for a call that needs no expression."""
     assert request.use_rep is not None
     chosen = _embedded(
@@ -117,8 +123,12 @@ def read_embedding(
     if chosen.sum() < MIN_CELLS:
         raise ValueError(f"There are {chosen.sum()} cells, and {MIN_CELLS} are needed.")
     embedding = _embedding(adata, request.use_rep, chosen)[chosen]
-    batches = _batches(adata, request.batch_columns, chosen)
-    return np.flatnonzero(chosen), embedding, None if batches is None else batches[chosen]
+    batches = read_batches(adata, request.batch_columns, chosen, request.parent)
+    return (
+        np.flatnonzero(chosen),
+        embedding,
+        tuple(variable.of_cells(chosen) for variable in batches),
+    )
 
 
 def warn_of_empty_cells(expression: Expression, n_chosen: int) -> None:
@@ -144,35 +154,6 @@ def restricted_cells(adata: AnnData, request: FitOptions) -> np.ndarray:
     for label in request.restricted_labels():
         require("restrict_to label", label, labels.categories, f"obs[{request.restrict_to[0]!r}]")
     return labels.isin(request.restricted_labels())
-
-
-def read_labels(adata: AnnData, column: str, argument: str = "groupby") -> pd.Categorical:
-    """Any column of labels, as strings, without unused categories."""
-    require(argument, column, adata.obs.columns, "adata.obs")
-    values = adata.obs[column]
-    if values.dtype.kind == "f" and (values.dropna() % 1 != 0).any():
-        raise ValueError(f"{argument}={column!r} holds measurements. Name a column of labels.")
-    labels = pd.Categorical(values).remove_unused_categories()
-    return labels.rename_categories([str(name) for name in labels.categories])
-
-
-def _batches(adata: AnnData, columns: list[str], chosen: np.ndarray) -> np.ndarray | None:
-    varying = []
-    for column in columns:
-        codes = read_labels(adata, column, "batch_key").codes
-        if (missing := (codes < 0) & chosen).any():
-            raise ValueError(
-                f"batch_key={column!r} is missing for {missing.sum():,} cells "
-                f"({listed(adata.obs_names[missing], 3)}). Fill it in, or leave them out with "
-                "mask_obs."
-            )
-        n_batches = len(np.unique(codes[chosen]))
-        if n_batches > chosen.sum() / 2:
-            raise ValueError(
-                f"batch_key={column!r} has nearly a batch per cell. Name another column."
-            )
-        varying += [codes] * (n_batches > 1)
-    return np.column_stack(varying) if varying else None
 
 
 def _leave_out(kept: np.ndarray, reason: str, *, quiet: bool = False) -> None:

@@ -52,7 +52,7 @@ def _source_behind(adata: AnnData, column: str) -> dict[str, Any] | None:
         keys = [max(named, key=len)]
     fits = [StoredFit.find(adata, key) for key in keys]
     if _agreed_source(fits) is None:
-        fits = [fit for fit in fits if _is_made_from(fit, column)]
+        fits = [fit for fit in fits if fit.is_behind(column)]
     return _agreed_source(fits)
 
 
@@ -61,11 +61,3 @@ def _agreed_source(fits: list[StoredFit]) -> dict[str, Any] | None:
         tuple(fit.record.source[name] for name in ("layer", "use_raw", "values")) for fit in fits
     }
     return min(fits, key=lambda fit: fit.key).record.source if len(readings) == 1 else None
-
-
-def _is_made_from(fit: StoredFit, column: str) -> bool:
-    try:
-        fit.grouping(column)
-    except (KeyError, ValueError):
-        return False
-    return True

@@ -221,17 +221,32 @@ class StoredFit:
 
     def options(self) -> FitOptions:
         """The fit's own, pointed at wherever its matrix is now."""
-        source, genes = self.read(), self.model.genes
-        allowed = None if genes.candidates is None else genes.names[genes.candidates]
+        source, parent = self.read(), self.adata.uns[self.key]["params"].get("parent")
         return FitOptions(
             layer=source.slot.layer,
             use_raw=source.slot.use_raw,
             values=source.values,
-            mask_var=None if allowed is None else self.adata.var_names.isin(allowed),
+            mask_var=self.gene_mask(),
             use_rep=self.record.use_rep,
             neighbors_key=self.record.neighbors_key,
             batch_key=self.record.batch_columns,
+            parent=None if parent is None else (str(parent[0]), str(parent[1])),
         )
+
+    def gene_mask(self) -> np.ndarray | None:
+        """The fit's ``mask_var``, over the genes that there are now."""
+        genes = self.model.genes
+        if genes.candidates is None:
+            return None
+        return self.adata.var_names.isin(genes.names[genes.candidates])
+
+    def is_behind(self, column: str) -> bool:
+        """Whether ``column`` renames, merges or recuts this fit's clusters."""
+        try:
+            self.grouping(column)
+        except (KeyError, ValueError):
+            return False
+        return True
 
     def _nodes(self, rows: np.ndarray) -> np.ndarray:
         """Each of ``rows``, then the fitted neighbours that its score reads, padded with -1."""

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from .._graph.weights import Graph
 from .._model.clustering import Clustering, Settings
+from .batches import write_batches
 from .inputs import FitOptions, read_labels
 from .rankings import RANKING_METHODS
 from .source import ChosenMatrix
@@ -124,6 +125,7 @@ def write_clustering(
         "structureless": result.structureless,
         **result.tables,
     }
+    write_batches(adata, key, request.batch_columns, rows, result.cells.batch_verdicts)
     adata.obsm.pop(f"{key}_context", None)
     if result.context is not None:
         adata.obsm[f"{key}_context"] = spread(result.context, rows, adata.n_obs, 0)

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from .._expression.batches import harmonize
+from .._batches.alignment import Verdict
+from .._batches.correction import Batches, correct_batches
 from .._expression.components import FEW_CELLS, Projection, fit_projection
 from .._expression.genes import GeneMoments, even_weights, gene_moments, weigh_genes
 from .._expression.matrix import Expression
@@ -30,8 +31,7 @@ class FitData:
 
     expression: Expression
     candidates: np.ndarray
-    #: Integer codes, a column per batch variable.
-    batches: np.ndarray | None = None
+    batches: tuple[Batches, ...] = ()
     embedding: np.ndarray | None = None
     graph: Graph | None = None
 
@@ -49,6 +49,7 @@ class EmbeddedCells:
     components: np.ndarray
     #: What batch correction or an outside embedding added to the projection.
     offsets: np.ndarray | None
+    batch_verdicts: list[dict[int, Verdict]]
     #: The cells that the methods are fitted on, and their log-normalised expression.
     sample: np.ndarray
     sample_logged: sparse.csr_matrix
@@ -126,7 +127,7 @@ def embed_cells(inputs: FitData, recipe: EmbeddingRecipe, n_neighbors: int) -> E
         # takes them out of the components too, so that they cannot undo it.
         walk = normalize_rows(with_self_loops(inputs.graph.connectivities))
         components = product(walk, product(walk, projected))
-    components = harmonize(components, inputs.batches)
+    components, verdicts = correct_batches(components, inputs.batches)
     offsets = None if components is projected else components - projected
     return EmbeddedCells(
         expression=expression,
@@ -136,6 +137,7 @@ def embed_cells(inputs: FitData, recipe: EmbeddingRecipe, n_neighbors: int) -> E
         projection=projection,
         components=components,
         offsets=offsets,
+        batch_verdicts=verdicts,
         sample=sample,
         sample_logged=logged,
         recipe=recipe,
@@ -148,10 +150,8 @@ def _measure_genes(
     expression: Expression, inputs: FitData, recipe: EmbeddingRecipe
 ) -> tuple[GeneMoments, np.ndarray]:
     """The moments of all genes, and the genes that may be chosen."""
-    batches = np.zeros(expression.n_cells, int)
-    if inputs.batches is not None:
-        batches = np.unique(inputs.batches, axis=0, return_inverse=True)[1].ravel()
-    moments = gene_moments(expression, batches)
+    # Over all cells: within batches, a type that one sample holds alone would lose its markers.
+    moments = gene_moments(expression)
     candidates = np.flatnonzero(inputs.candidates & (moments.cells >= recipe.min_cells))
     if len(candidates) < 3:
         raise ValueError(

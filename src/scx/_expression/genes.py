@@ -16,7 +16,7 @@ _TINY = 1e-12
 
 @dataclass(frozen=True)
 class GeneMoments:
-    """Of log-normalised and of linear values. Variances are within batches."""
+    """Of log-normalised and of linear values."""
 
     cells: np.ndarray
     mean: np.ndarray
@@ -34,17 +34,13 @@ class GeneSet:
     power: float
 
 
-def gene_moments(expression: Expression, batches: np.ndarray) -> GeneMoments:
-    def add(chunk: sparse.csr_matrix, labels: np.ndarray, sums: np.ndarray) -> None:
-        _add_powers(chunk.indptr, chunk.indices, chunk.data, linear(chunk).data, labels, sums)
+def gene_moments(expression: Expression) -> GeneMoments:
+    def add(chunk: sparse.csr_matrix, sums: np.ndarray) -> None:
+        _add_powers(chunk.indices, chunk.data, linear(chunk).data, sums)
 
-    sizes = np.bincount(batches)
-    sums = expression.sum(add, (len(sizes), expression.n_genes, 5), batches)
-    firsts = sums[:, :, [1, 3]]
-    explained = (firsts**2 / np.maximum(sizes, 1)[:, None, None]).sum(axis=0)
-    total = sums.sum(axis=0)
+    total = expression.sum(add, (expression.n_genes, 5))
     mean = total[:, [1, 3]] / expression.n_cells
-    variance = np.maximum((total[:, [2, 4]] - explained) / expression.n_cells, _TINY)
+    variance = np.maximum(total[:, [2, 4]] / expression.n_cells - mean**2, _TINY)
     return GeneMoments(total[:, 0], mean[:, 0], variance[:, 0], mean[:, 1], variance[:, 1])
 
 
@@ -96,20 +92,13 @@ def _standardised_dispersion(mean: np.ndarray, variance: np.ndarray, bins: int =
 
 @njit(cache=True, nogil=True)
 def _add_powers(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    logged: np.ndarray,
-    unlogged: np.ndarray,
-    labels: np.ndarray,
-    sums: np.ndarray,
+    indices: np.ndarray, logged: np.ndarray, unlogged: np.ndarray, sums: np.ndarray
 ) -> None:
-    for row in range(len(labels)):
-        total = sums[labels[row]]
-        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
-            gene = np.uint32(indices[entry])
-            x, y = np.float64(logged[entry]), np.float64(unlogged[entry])
-            total[gene, 0] += x > 0
-            total[gene, 1] += x
-            total[gene, 2] += x * x
-            total[gene, 3] += y
-            total[gene, 4] += y * y
+    for entry in range(len(indices)):
+        gene = np.uint32(indices[entry])
+        x, y = np.float64(logged[entry]), np.float64(unlogged[entry])
+        sums[gene, 0] += x > 0
+        sums[gene, 1] += x
+        sums[gene, 2] += x * x
+        sums[gene, 3] += y
+        sums[gene, 4] += y * y

@@ -63,7 +63,7 @@ def iqr_outliers(
             totals = np.round(expression.totals / expression.typical_total, 4)
             flags = spread(outlying | _outlying(totals, factor), expression.rows, adata.n_obs, True)
         else:
-            means = gene_moments(expression, np.zeros(expression.n_cells, int)).mean
+            means = gene_moments(expression).mean
             flags = np.zeros(len(source.slot.var(adata)), bool)
             flags[expression.columns[means > 0]] = _outlying(means[means > 0], factor)
             names: pd.Index = source.slot.var(adata).index

@@ -9,12 +9,13 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.arguments import Mask
+from .._anndata.batches import write_batches
 from .._anndata.entry import public
 from .._anndata.inputs import FitOptions, read_embedding, read_fit_data
 from .._anndata.writing import write_graph
+from .._batches.correction import correct_batches
 from .._embedding.cells import embed_cells, for_cosines, link_points
 from .._embedding.recipe import PAPER_GRAPH, EmbeddingRecipe
-from .._expression.batches import harmonize
 from .._expression.values import Values
 from .._graph.weights import Graph
 from .._threads import thread_budget
@@ -79,11 +80,11 @@ def ne_graph(
             rows = inputs.expression.rows
             arguments.neighbor_count(n_neighbors, len(rows))
             cells = embed_cells(inputs, recipe, n_neighbors)
-            components, graph = cells.components, cells.graph
+            components, graph, verdicts = cells.components, cells.graph, cells.batch_verdicts
         else:
             rows, embedding, batches = read_embedding(adata, request)
             arguments.neighbor_count(n_neighbors, len(rows))
-            components = harmonize(for_cosines(embedding), batches)
+            components, verdicts = correct_batches(for_cosines(embedding), batches)
             neighbors = link_points(components, recipe, n_neighbors)
             graph = Graph.of(neighbors, weighted=recipe.weighted)
 
@@ -91,5 +92,6 @@ def ne_graph(
     params = {"enhance": bool(enhance), "flavor": flavor, **request.record()}
     write_graph(adata, key_added, graph, components, rows, params)
     adata.uns[key_added]["source"] = None if source is None else source.record()
+    write_batches(adata, key_added, request.batch_columns, rows, verdicts)
     logging.info("    finished", time=started, deep=f"added the graph {key_added!r}")
     return adata if copy else None

@@ -12,6 +12,7 @@ from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
 from .._anndata.cluster_count import check_count, check_count_or_resolution
 from .._anndata.entry import public
+from .._anndata.inheritance import with_inherited
 from .._anndata.inputs import FitOptions, Restriction, read_fit_data, read_labels
 from .._anndata.writing import result_key, write_clustering
 from .._expression.values import Values
@@ -114,6 +115,7 @@ def igclaps(
     request = FitOptions(
         layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
     )
+    request = with_inherited(adata, request)
     key, seed = result_key("igclaps", key_added, request), arguments.resolve_seed(rng)
     with thread_budget(n_jobs):
         source, data = read_fit_data(adata, request)

@@ -11,6 +11,7 @@ from .._anndata import arguments
 from .._anndata.arguments import Mask, Seed
 from .._anndata.cluster_count import check_count, check_count_or_resolution
 from .._anndata.entry import public
+from .._anndata.inheritance import with_inherited
 from .._anndata.inputs import FitOptions, Restriction, read_fit_data
 from .._anndata.writing import result_key, write_clustering
 from .._expression.values import Values
@@ -89,6 +90,7 @@ def sccfib(
     request = FitOptions(
         layer, use_raw, values, mask_var, mask_obs, use_rep, neighbors_key, batch_key, restrict_to
     )
+    request = with_inherited(adata, request)
     key, seed = result_key("sccfib", key_added, request), arguments.resolve_seed(rng)
     with thread_budget(n_jobs):
         source, data = read_fit_data(adata, request)

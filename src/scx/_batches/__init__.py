@@ -1,0 +1,1 @@
+"""Batch correction that goes only as far as shared populations give evidence."""
