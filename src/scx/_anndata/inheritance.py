@@ -25,7 +25,7 @@ def with_inherited(adata: AnnData, request: FitOptions) -> FitOptions:
     if request.batch_key is None and (columns := parent.record.batch_columns):
         if gone := [name for name in columns if name not in adata.obs]:
             raise KeyError(
-                f"restrict_to inherits batch_key={gone[0]!r} from {parent.key!r}, and obs lacks it. "
+                f"restrict_to inherits batch_key={gone[0]!r} from {parent.key!r}, which is gone. "
                 "Pass batch_key, or batch_key=[] for none."
             )
         inherited["batch_key"] = columns
