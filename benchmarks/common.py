@@ -17,7 +17,9 @@ ACCURACY_SET = [
     "yan", "deng", "pollen_300", "darmanis", "cellbench_5cl_celseq2", "baron_mouse", "pbmc3k",
     "paul15", "mouse_bladder_top2000", "pbmc_facs", "pbmc4k_top2000", "young_top2000", "kang_ctrl",
 ]  # fmt: skip
-BATCH_SET = ["kang_ifnb_2800", "cellbench_3cl", "cellbench_rnamix", "baron_mouse"]
+BATCH_SET = [
+    "kang_ifnb_2800", "cellbench_3cl", "cellbench_rnamix", "baron_mouse", "pbmc_3chemistries",
+]  # fmt: skip
 TRUTH = "cell_type"
 _missed = []
 

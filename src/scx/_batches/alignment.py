@@ -16,6 +16,8 @@ Verdict = Literal["corrected", "no shift", "uncorrected"]
 
 #: A batch that lies this near to the reference, in units of the noise, mixes with it as it is.
 _NEAR = 0.4
+#: How much a cell prefers its nearest patch, per unit of noise.
+_SHARPNESS = 4
 _CELLS_PER_TASK = 8192
 
 
@@ -30,10 +32,14 @@ class Alignment:
     shared: np.ndarray
 
     @classmethod
+    def none(cls, batch: Patches) -> Alignment:
+        return cls(batch, "uncorrected", np.zeros_like(batch.centres), np.zeros(len(batch), bool))
+
+    @classmethod
     def of(cls, batch: Patches, reference: Patches) -> Alignment:
         unmoved = np.zeros_like(batch.centres)
         if min(len(batch), len(reference)) < 2:
-            return cls(batch, "uncorrected", unmoved, np.zeros(len(batch), bool))
+            return cls.none(batch)
         in_place = Matching.starting_from(batch, reference, unmoved).without_enriched()
         best, evidence = in_place, Evidence.of(in_place)
         near = evidence.shares_populations and evidence.distance < _NEAR
@@ -52,8 +58,12 @@ class Alignment:
         shared = near & (in_place.mutuality > 0.3)
         return cls(batch, "no shift" if near else "uncorrected", unmoved, shared)
 
+    @property
+    def placed(self) -> np.ndarray:
+        return self.patches.centres - self.shifts
+
     def shifts_at(self, points: np.ndarray) -> np.ndarray:
         def of_part(part: slice) -> np.ndarray:
-            return self.patches.memberships(points[part]) @ self.shifts
+            return self.patches.memberships(points[part], _SHARPNESS) @ self.shifts
 
         return np.vstack(list(thread_map(of_part, blocks(len(points), _CELLS_PER_TASK))))

@@ -1,19 +1,16 @@
-"""Align the batches of a study, one after another."""
+"""Remove the effects of one or more batch variables from the cells' components."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from .._sparse import one_hot
 from .._threads import thread_map
-from .alignment import Alignment, Verdict
-from .patches import Patches, squared_distances
-
-_MOST_REFERENCE_PATCHES = 200
-#: Fewer cells than this do not show where a batch has a population.
-_FEWEST_CELLS = 5
+from .alignment import Verdict
+from .patches import Patches
+from .study import align_study
 
 
 @dataclass(frozen=True)
@@ -51,38 +48,13 @@ def _align_all(points: np.ndarray, codes: np.ndarray) -> tuple[np.ndarray, dict[
     if len(present) < 2:
         return points, {}
     members = np.split(order, starts[1:])
-    patches = list(thread_map(lambda rows: Patches.of(points[rows]), members))
-    # The richest batch goes first, as it is the likeliest to share populations with the others.
-    first, *others = sorted(range(len(patches)), key=lambda place: -_richness(patches[place]))
-    reference, owners = patches[first], np.full(len(patches[first]), first)
-    corrected, verdicts = points, dict[int, Verdict]({first: "uncorrected"})
-    for place in others:
-        alignment = Alignment.of(patches[place], reference)
-        verdicts[place] = alignment.verdict
+    alignments = align_study(list(thread_map(lambda rows: Patches.of(points[rows]), members)))
+    corrected = points
+    for rows, alignment in zip(members, alignments, strict=True):
         if alignment.verdict == "corrected":
             corrected = points.copy() if corrected is points else corrected
-            corrected[members[place]] -= alignment.shifts_at(points[members[place]])
-        placed, shared = patches[place].centres - alignment.shifts, alignment.shared
-        if shared.any():
-            # The batch that it was mostly matched to is now joined to it as well.
-            met = owners[squared_distances(placed[shared], reference.centres).argmin(axis=1)]
-            partner = int(np.bincount(met, patches[place].weights[shared]).argmax())
-            if verdicts[partner] != "corrected":
-                verdicts[partner] = alignment.verdict
-        # What was new in this batch can be shared with a later one.
-        new = np.flatnonzero(~shared & (patches[place].sizes >= _FEWEST_CELLS))
-        if len(new := new[: _MOST_REFERENCE_PATCHES - len(reference)]):
-            reference = replace(
-                reference,
-                centres=np.vstack([reference.centres, placed[new]]),
-                sizes=np.r_[reference.sizes, patches[place].sizes[new]],
-            )
-            owners = np.r_[owners, [place] * len(new)]
-    return corrected, {int(present[place]): verdict for place, verdict in verdicts.items()}
-
-
-def _richness(batch: Patches) -> float:
-    return float(batch.weights.sum() * min(batch.sizes.sum(), 500))
+            corrected[rows] -= alignment.shifts_at(points[rows])
+    return corrected, {int(c): each.verdict for c, each in zip(present, alignments, strict=True)}
 
 
 def _centre_known(points: np.ndarray, batches: Batches) -> tuple[np.ndarray, list[int]]:

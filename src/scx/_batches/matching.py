@@ -9,8 +9,8 @@ import numpy as np
 from .patches import Patches, softmax, squared_distances
 
 # Squared distances, in units of the noise: how much nearer a rival must be to take a patch's
-# counterpart, and how far a population reaches.
-_RIVALRY, _REACH = 0.25, 0.5
+# counterpart, and how far shifts are averaged while matching and in the end.
+_RIVALRY, _REACH, _FINAL_REACH = 0.25, 0.5, 2
 #: A population's own shift and the batch's common one count alike at this many cells.
 _PRIOR_CELLS = 8
 #: How many times more abundant, and more deviant in its shift, a population may be than the usual.
@@ -40,6 +40,7 @@ class Matching:
         shifts: np.ndarray,
         allowed: np.ndarray | None = None,
         rounds: int = 3,
+        reach: float = _REACH,
     ) -> Matching:
         """Match, estimate the shifts, and match again.
 
@@ -47,7 +48,7 @@ class Matching:
         """
         allowed = np.ones(len(batch), bool) if allowed is None else allowed
         noise = shared_noise(batch, reference)
-        together = np.exp(-batch.spacing / (_REACH * noise))
+        together = np.exp(-batch.spacing / (reach * noise))
         for _ in range(rounds):
             scores = batch.distances(reference, shifts) / (-_RIVALRY * noise)
             pairs = np.sqrt(softmax(scores, axis=0) * softmax(scores, axis=1))
@@ -92,7 +93,7 @@ class Matching:
         usual = straying <= _STRAYING * _quantile(straying, self.weights, 0.5) + 0.1 * self.noise
         allowed = self.allowed & usual
         start = np.where(allowed[:, None], self.shifts, common)
-        return self.starting_from(self.batch, self.reference, start, allowed, rounds=5)
+        return self.starting_from(self.batch, self.reference, start, allowed, 5, _FINAL_REACH)
 
 
 def shared_noise(batch: Patches, reference: Patches) -> float:

@@ -64,9 +64,9 @@ class Patches:
             chosen.append(int((self.spacing[chosen].min(axis=0) * trust).argmax()))
         return self.centres[chosen]
 
-    def memberships(self, points: np.ndarray) -> np.ndarray:
+    def memberships(self, points: np.ndarray, sharpness: float) -> np.ndarray:
         """Each point's share in each patch."""
-        return softmax(_nearness(points, self.centres) * np.float32(4 / self.noise), axis=1)
+        return softmax(_nearness(points, self.centres) * np.float32(sharpness / self.noise), axis=1)
 
 
 def squared_distances(first: np.ndarray, second: np.ndarray) -> np.ndarray:
