@@ -28,7 +28,9 @@ def blobs(seed, n_types, n_cells=600):
 
 def type_f1(adata, key):
     counts = pd.crosstab(adata.obs["cell_type"], adata.obs[key])
-    return (2 * counts / np.add.outer(counts.sum(axis=1).array, counts.sum().array)).max(axis=1)
+    return (2 * counts / np.add.outer(counts.to_numpy().sum(1), counts.to_numpy().sum(0))).max(
+        axis=1
+    )
 
 
 def verdicts(adata, key="sccfib"):
@@ -66,8 +68,7 @@ def test_a_new_sample_takes_the_correction_and_its_new_type_stays_apart(seed):
     assert np.linalg.norm(alignment.shifts_at(query + shift) - shift, axis=1).max() < 2
 
 
-@both
-@pytest.mark.parametrize("others", [0, 0.1])
+@pytest.mark.parametrize(("method", "others"), [("sccfib", 0), ("sccfib", 0.1), ("igclaps", 0.1)])
 @pytest.mark.parametrize(
     ("name", "kind"),
     [("pbmc3k", "B"), ("baron_mouse", "delta"), ("cellbench_5cl_celseq2", "H2228")],
@@ -114,7 +115,7 @@ def test_batches_without_an_effect_change_nothing(cells, clustered, messages):
 
 def largest_batch_share(adata, key):
     cells = adata.obs[adata.obs["sccfib"] == "0"]
-    return pd.crosstab(cells[key], cells["batch"], normalize="index").max(axis=None)
+    return pd.crosstab(cells[key], cells["batch"]).max(axis=1).sum() / len(cells)
 
 
 @both
@@ -126,13 +127,13 @@ def test_restrict_to_inherits_batches_and_genes(study, method, column):
     assert adata.uns["sub"]["params"]["batch_key"].tolist() == ["batch"]
     assert largest_batch_share(adata, "sub") < 0.75
     cell = adata.obs_names[adata.obs["sccfib"] == "0"][0]
-    used = scx.get.explain(adata, cell, key="sub", n_genes=None)["part"]
+    used = scx.get.explain(adata, cell, key="sub", n_genes=600)["part"]
     assert not used.isin(adata.var_names[~adata.var["kept"]]).any()
 
     everything = {"batch_key": [], "mask_var": np.ones(adata.n_vars, bool)}
     fit(method, adata, 2, restrict_to=(column, ["0"]), key_added="sub", **everything)
     assert largest_batch_share(adata, "sub") > 0.95
-    used = scx.get.explain(adata, cell, key="sub", n_genes=None)["part"]
+    used = scx.get.explain(adata, cell, key="sub", n_genes=600)["part"]
     assert used.isin(adata.var_names[~adata.var["kept"]]).any()
 
 

@@ -10,6 +10,7 @@ from scipy import sparse
 
 from .._batches.alignment import Verdict
 from .._batches.correction import Batches, correct_batches
+from .._batches.genes import genes_free_of_shift
 from .._expression.components import FEW_CELLS, Projection, fit_projection
 from .._expression.genes import GeneMoments, even_weights, gene_moments, weigh_genes
 from .._expression.matrix import Expression
@@ -18,7 +19,7 @@ from .._graph.communities import find_communities
 from .._graph.enhancement import enhanced_neighbors
 from .._graph.neighbors import NeighborIndex, Neighbors, find_neighbors, unit_rows
 from .._graph.weights import Graph, shared_neighbor_graph, with_self_loops
-from .._sparse import as_csr, normalize_rows, product
+from .._sparse import as_csr, normalize_rows, product, select_columns
 from .recipe import EmbeddingRecipe
 from .sampling import sample_cells
 
@@ -127,16 +128,24 @@ def embed_cells(inputs: FitData, recipe: EmbeddingRecipe, n_neighbors: int) -> E
         # takes them out of the components too, so that they cannot undo it.
         walk = normalize_rows(with_self_loops(inputs.graph.connectivities))
         components = product(walk, product(walk, projected))
-    components, verdicts = correct_batches(components, inputs.batches)
-    offsets = None if components is projected else components - projected
+    corrected, verdicts = correct_batches(components, inputs.batches)
+    moved = corrected is not projected
+    if corrected is not components and inputs.embedding is None and not recipe.all_genes:
+        # Both methods read the genes as well, and these would sort the cells by batch again.
+        variances = moments.variance[genes]
+        kept = genes_free_of_shift(logged, variances, projected[sample], corrected[sample])
+        expression, genes, weights = expression.of_genes(kept), genes[kept], weights[kept]
+        logged = select_columns(logged, kept)
+        projection = Projection(projection.mean[kept], projection.loadings[kept], projection.origin)
+        projected = _apply(projection, expression, logged)
     return EmbeddedCells(
         expression=expression,
         genes=genes,
         moments=moments,
         weights=weights,
         projection=projection,
-        components=components,
-        offsets=offsets,
+        components=corrected,
+        offsets=corrected - projected if moved else None,
         batch_verdicts=verdicts,
         sample=sample,
         sample_logged=logged,
@@ -144,6 +153,13 @@ def embed_cells(inputs: FitData, recipe: EmbeddingRecipe, n_neighbors: int) -> E
         n_neighbors=n_neighbors,
         given_graph=inputs.graph,
     )
+
+
+def _apply(projection: Projection, expression: Expression, logged: sparse.csr_matrix) -> np.ndarray:
+    """To all cells. ``logged`` holds the sample, and so saves a pass where that is all of them."""
+    if logged.shape[0] == expression.n_cells:
+        return projection(logged)
+    return np.vstack(list(expression.map(projection)))
 
 
 def _measure_genes(
