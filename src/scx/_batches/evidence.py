@@ -18,7 +18,9 @@ from .patches import squared_distances
 
 # Squared distances in units of the noise, for populations to be distinct, and to have a gap.
 _DISTINCT, _GAP = 2.2, 1.5
-_LEAST_AGREEMENT = 0.08
+_LEAST_AGREEMENT, _LEAST_COVERAGE = 0.08, 0.3
+#: Batches mix across a smaller squared shift, and its estimate is mostly noise.
+_LEAST_SHIFT = 0.06
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class Evidence:
     distortion: float
     #: Their mean squared offset, in units of the noise.
     distance: float
+    #: The share of the reference's populations that have a counterpart in the batch.
+    coverage: float
 
     @classmethod
     def of(cls, matching: Matching) -> Evidence:
@@ -45,7 +49,7 @@ class Evidence:
         pairs = np.clip(1.5 * np.minimum(ours, theirs) / distinct - 1, 0, 1)
         pairs *= np.outer(matching.weights, matching.weights)
         if (share := pairs.sum()) < 1e-6:
-            return cls(0, 0, np.inf, np.inf)
+            return cls(0, 0, np.inf, np.inf, 0)
         pairs /= share
 
         products = offsets @ offsets.T
@@ -60,8 +64,14 @@ class Evidence:
         tolerance = 0.06 + agreement * (0.06 + 0.14 * (pairs * gaps).sum())
 
         matched = matching.mutuality @ batch.weights / batch.weights[matching.allowed].sum()
+        nearest = squared_distances(reference.centres, matching.counterparts)
+        met = (np.exp(-nearest / matching.noise) * matching.mutuality).max(axis=1)
         return cls(
-            share * matched, agreement, max(1 - cosine, 0) / tolerance, distance / matching.noise
+            breadth=share * matched,
+            agreement=agreement,
+            distortion=max(1 - cosine, 0) / tolerance,
+            distance=distance / matching.noise,
+            coverage=np.average(met, weights=reference.weights),
         )
 
     @property
@@ -71,7 +81,10 @@ class Evidence:
 
     @property
     def has_common_shift(self) -> bool:
-        return self.shares_populations and self.agreement >= _LEAST_AGREEMENT
+        # Far enough away, a rich reference has some corner that looks like any small batch.
+        covered = self.coverage >= _LEAST_COVERAGE * min(self.distance, 1)
+        common = self.agreement >= max(_LEAST_AGREEMENT, _LEAST_SHIFT / (self.distance + 1e-12))
+        return self.shares_populations and covered and common
 
 
 def _cosines(matching: Matching) -> np.ndarray:
