@@ -148,7 +148,9 @@ def test_a_lazy_object_takes_results(saved, call):
     call(lazy)
     assert hasattr(lazy.X, "dask")
     for table in ("obs", "var"):
-        pd.testing.assert_frame_equal(getattr(lazy, table), getattr(adata, table), check_like=True)
+        # Under pandas 3, anndata's two readers give strings different types.
+        both = (getattr(each, table).convert_dtypes() for each in (lazy, adata))
+        pd.testing.assert_frame_equal(*both, check_like=True)
     assert [set(getattr(lazy, s)) for s in ("uns", "obsm", "obsp")] == [
         set(getattr(adata, s)) for s in ("uns", "obsm", "obsp")
     ]

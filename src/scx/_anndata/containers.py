@@ -71,23 +71,24 @@ def with_annotations_loaded(adata: AnnData) -> AnnData:
         return loaded(element, "a table").copy()
 
     obs, var, raw = table(adata.obs), table(adata.var), adata.raw
-    aligned = {
-        place: {
-            key: table(entry).set_axis(obs.index if place == "obsm" else var.index)
-            if isinstance(entry, Dataset2D)
-            else entry
-            for key, entry in getattr(adata, place).items()
-            if key is not None
+
+    def entries(place: str) -> dict[str, Any]:
+        # Newer versions of anndata list X among the layers, under None, even where it is absent.
+        mapping = getattr(adata, place)
+        found = {key: mapping[key] for key in mapping if key is not None}
+        index = obs.index if place == "obsm" else var.index
+        return {
+            key: table(entry).set_axis(index) if isinstance(entry, Dataset2D) else entry
+            for key, entry in found.items()
         }
-        for place in _ALIGNED
-    }
+
     return AnnData(
         main_matrix(adata),
         obs,
         var,
         loaded(adata.uns, "uns"),
         raw=None if raw is None else {"X": raw.X, "var": table(raw.var)},
-        **aligned,
+        **{place: entries(place) for place in _ALIGNED},
     )
 
 

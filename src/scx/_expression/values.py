@@ -299,8 +299,9 @@ def _off_whole(numbers: np.ndarray) -> float:
 
 def _distance_from_whole(linear: sparse.csr_matrix) -> float:
     small = linear.data[linear.data < 100]
-    # Fractions near zero are close to a whole number too, but they are not counts.
-    return _off_whole(small) if 20 * np.count_nonzero(small < 0.9) <= len(small) else np.inf
+    # A few values can be whole by chance, and fractions near zero are not counts.
+    telling = 20 * len(small) >= linear.nnz and 20 * np.count_nonzero(small < 0.9) <= len(small)
+    return _off_whole(small) if telling else np.inf
 
 
 def _spread_of_totals(linear: sparse.csr_matrix) -> float:
