@@ -1,8 +1,7 @@
-"""Batches, outside embeddings, sub-clustering, new samples and stability: accuracy and time."""
+"""Batches, outside embeddings, sub-clustering and stability: accuracy and time."""
 
 import numpy as np
 import pandas as pd
-import scanpy as sc
 from common import (
     BATCH_SET,
     TRUTH,
@@ -20,7 +19,6 @@ from common import (
 )
 from harmonypy import run_harmony
 from sklearn.metrics import adjusted_rand_score
-from sklearn.neighbors import KNeighborsClassifier
 
 import scx
 
@@ -112,45 +110,6 @@ def subclusters(folder):
         )
 
 
-def prediction(reference, query, method):
-    """Agreement with a 15-neighbour vote in scanpy's PCA, over the assigned cells."""
-    getattr(scx.tl, method)(reference)
-    seconds = timed(scx.tl.predict, query, reference, key=method, key_added="predicted")
-    pca = scanpy_components(sc.concat([reference, query])).obsm["X_pca"]
-    voter = KNeighborsClassifier(15).fit(pca[: reference.n_obs], reference.obs[method])
-    assigned = query.obs["predicted"].notna().to_numpy()
-    agreeing = voter.predict(pca[reference.n_obs :]) == query.obs["predicted"].to_numpy()
-    return {
-        "agreement": agreeing[assigned].mean(),
-        "unassigned": 1 - assigned.mean(),
-        "ARI": ari(query, "predicted"),
-        "seconds": seconds,
-    }
-
-
-def new_samples(folder):
-    rows = {}
-    for method in METHODS:
-        for name, b_cells in (("pbmc3k", "B"), ("kang_ctrl", "B cells")):
-            adata = load(folder, name)
-            half = np.random.default_rng(0).random(adata.n_obs) < 0.5
-            query = adata[~half].copy()
-            row = rows[f"{method}, half of {name}"] = prediction(adata[half].copy(), query, method)
-            prediction(adata[half & (adata.obs[TRUTH] != b_cells)].copy(), query, method)
-            row["unseen B unassigned"] = (
-                query.obs["predicted"][query.obs[TRUTH] == b_cells].isna().mean()
-            )
-            check(f"{method} on {name}: agreement with the vote", row["agreement"], 0.9)
-            check(f"{method} on {name}: unassigned", row["unassigned"], high=0.05)
-            check(f"{method} on {name}: unseen B cells unassigned", row["unseen B unassigned"], 0.8)
-        adata = load(folder, "kang_ifnb_2800")
-        first = (adata.obs["batch"] == adata.obs["batch"].cat.categories[0]).to_numpy()
-        rows[f"{method}, across the conditions of kang_ifnb_2800"] = prediction(
-            adata[first].copy(), adata[~first].copy(), method
-        )
-    show("New samples", pd.DataFrame(rows).T, 2)
-
-
 def stability(folder):
     rows = {}
     for method in METHODS:
@@ -172,8 +131,7 @@ def stability(folder):
 
 
 PARTS = {
-    part.__name__: part
-    for part in (batches, lone_types, no_shared_type, subclusters, new_samples, stability)
+    part.__name__: part for part in (batches, lone_types, no_shared_type, subclusters, stability)
 }
 
 if __name__ == "__main__":

@@ -44,12 +44,21 @@ def test_one_cell(method, version):
 
 
 @each_method
-def test_new_cells(method, version):
+@pytest.mark.parametrize("with_matrix", [True, False])
+def test_new_cells(method, version, with_matrix):
     reference = stored(method, version)
     query = ad.AnnData(reference.X, obs=reference.obs[[]], var=reference.var[[]])
+    if not with_matrix:
+        reference = ad.AnnData(obs=reference.obs, var=reference.var, uns=reference.uns)
     scx.tl.predict(query, reference, key=method)
-    assert query.obs[method].tolist() == reference.obs["predicted"].tolist()
+    # Which cells are rejected may change between releases.
+    then = reference.obs["predicted"].dropna()
+    assert query.obs[f"{method}_best"][then.index].tolist() == then.tolist()
+    assert query.obs[method].notna().mean() > 0.9
     assert query.obs[method].nunique() == 3
+    table = scx.get.explain(query, query.obs[method].dropna().index[0], reference=reference)
+    assert table["contribution"].sum() > 0
+    assert pd.notna(reference.var["marker_of"][table["part"][0]])
 
 
 def test_the_merge_tree(version):

@@ -86,7 +86,7 @@ def test_predict_labels_known_types_and_leaves_new_ones(study):
 
 def test_a_label_depends_on_neither_other_cells_nor_gene_order_nor_state(study):
     reference, query = study
-    expected = predicted(query, reference)
+    expected = predicted(query, reference, rejection_rate=0)
     for other in (
         query[:1],
         query[query.obs["cell_type"] == "type 1"],
@@ -94,7 +94,7 @@ def test_a_label_depends_on_neither_other_cells_nor_gene_order_nor_state(study):
         logged(query),
     ):
         pd.testing.assert_frame_equal(
-            predicted(other.copy(), reference)[["fit", "fit_confidence"]],
+            predicted(other.copy(), reference, rejection_rate=0)[["fit", "fit_confidence"]],
             expected[["fit", "fit_confidence"]].loc[other.obs_names],
             atol=0.01,
         )

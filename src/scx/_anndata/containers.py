@@ -18,6 +18,9 @@ _ALIGNED = ("layers", "obsm", "obsp", "varm", "varp")
 
 def main_matrix(adata: AnnData) -> Any:
     """``X``, or None. anndata raises on a backed file that has none."""
+    if adata.isbacked and not adata.file.is_open:
+        # Loading a view closes the file, and a closed file seems to hold nothing.
+        adata.file.open()
     return None if adata.isbacked and "X" not in adata.file else adata.X
 
 

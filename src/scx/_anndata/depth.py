@@ -18,9 +18,7 @@ _JUDGED_CELLS = 200
 def read_depths(adata: AnnData, source: ChosenMatrix) -> np.ndarray:
     """The total counts of the cells of ``source``, or NaN if no matrix holds their counts."""
     expression = source.expression
-    judged = expression.of_cells(
-        np.arange(expression.n_cells)[:: 1 + expression.n_cells // _JUDGED_CELLS]
-    )
+    judged = expression.spaced(_JUDGED_CELLS)
     if source.values == "counts" or _holds_counts(judged):
         return expression.totals
     layers = sorted((name for name in adata.layers if name), key=lambda n: (n != "counts", n))

@@ -9,10 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
 from importlib.metadata import version
 from types import UnionType
-from typing import Any, get_args, get_type_hints
+from typing import Any, TypeVar, get_args, get_type_hints
 
+import numpy as np
 from scipy import sparse
 
 from .._igclaps.fit import IgclapsSettings
@@ -22,14 +24,18 @@ from .._model.fingerprints import fingerprints_of
 from .._model.model import Model
 from .._sccfib.fit import SccfibSettings
 from .._sccfib.model import SccfibModel
+from .._transfer.reference import Reference
 
 FORMAT_VERSION = 2
 
 _METHODS = {"sccfib": (SccfibModel, SccfibSettings), "igclaps": (IgclapsModel, IgclapsSettings)}
 _PACKAGES = ("scanpy-scx", "scanpy", "anndata", "numpy", "numba", "torch")
 _FORMAT_1_LARGEST_SAMPLE = 15_000
+# Each look-up reads files, and together they are a good part of a small fit.
+_version = cache(version)
 
 Entries = Mapping[str, Any]
+_Stored = TypeVar("_Stored")
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,32 @@ class FitRecord:
     structureless: bool
 
 
+@dataclass(frozen=True)
+class TrainedReference:
+    reference: Reference
+    #: The label of each group of its profiles.
+    names: np.ndarray
+    #: Of the column that it was trained on, to tell when that has changed.
+    checksum: int
+
+
+def holds_reference(entry: Any) -> bool:
+    return isinstance(entry, Mapping) and "format_version" in entry
+
+
+def stamped_entries(stored: Any) -> dict[str, Any]:
+    """A dataclass, with the versions of the format and the libraries."""
+    versions = {package: _version(package) for package in _PACKAGES}
+    return {"format_version": FORMAT_VERSION, "versions": versions, **pack(stored)}
+
+
+def read_entries(kind: type[_Stored], uns: Entries, key: str, call: str) -> _Stored:
+    """Undo :func:`stamped_entries`. ``call`` is the one that wrote them."""
+    with _naming_missing_entries(key, f"scx.tl.{call}"):
+        _format_of(uns[key], key)
+        return unpack(kind, uns[key])
+
+
 def holds_model(entry: Any) -> bool:
     model = entry.get("model") if isinstance(entry, Mapping) else None
     return isinstance(model, Mapping) and "format_version" in model
@@ -53,23 +85,13 @@ def holds_model(entry: Any) -> bool:
 
 def model_entries(model: Model, source: dict[str, Any]) -> dict[str, Any]:
     """What goes in ``uns[key]["model"]``."""
-    return {
-        "format_version": FORMAT_VERSION,
-        "method": model.method,
-        "versions": {package: version(package) for package in _PACKAGES},
-        "source": source,
-        **pack(model),
-    }
+    return {"method": model.method, "source": source, **stamped_entries(model)}
 
 
 def read_record(entry: Entries, key: str) -> FitRecord:
     """``entry`` is ``uns[key]``, in any format up to today's. It is left as it is."""
     stored = entry["model"]
-    if (found := int(stored["format_version"])) > FORMAT_VERSION:
-        raise ValueError(
-            f"uns[{key!r}] has format version {found}, and this scx reads up to "
-            f"{FORMAT_VERSION}. Upgrade scanpy-scx."
-        )
+    found = _format_of(stored, key)
     with _naming_missing_entries(key, f"scx.tl.{stored.get('method', 'sccfib or igclaps')}"):
         params = entry["params"]
         for older in range(found, FORMAT_VERSION):
@@ -104,6 +126,15 @@ def unpack(kind: Any, stored: Any) -> Any:
     return kind(**{f.name: unpack(kinds[f.name], stored[f.name]) for f in fields(kind)})
 
 
+def _format_of(stored: Entries, key: str) -> int:
+    if (found := int(stored["format_version"])) > FORMAT_VERSION:
+        raise ValueError(
+            f"uns[{key!r}] has format version {found}, and this scx reads up to "
+            f"{FORMAT_VERSION}. Upgrade scanpy-scx."
+        )
+    return found
+
+
 @contextmanager
 def _naming_missing_entries(key: str, call: str) -> Iterator[None]:
     try:
@@ -128,6 +159,7 @@ def _from_format_1(old: Entries, params: Entries) -> Entries:
         },
         "projection": _some(old, "mean", "loadings", "origin"),
         "sample": sample,
+        "profiles": None,
     }
     if old["method"] == "igclaps":
         return new | {

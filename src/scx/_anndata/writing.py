@@ -107,7 +107,9 @@ def write_clustering(
 ) -> None:
     rows, candidates = result.cells.expression.rows, source.candidates
     model = result.model(
-        np.asarray(source.var.index, object), None if request.mask_var is None else candidates
+        source.expression.columns,
+        np.asarray(source.var.index, object),
+        None if request.mask_var is None else candidates,
     )
     params = {
         **pack(settings),

@@ -58,6 +58,11 @@ class EmbeddedCells:
     n_neighbors: int
     given_graph: Graph | None
 
+    @property
+    def detected_genes(self) -> np.ndarray:
+        """The places, among all the genes that were read, of those that some cell has."""
+        return np.flatnonzero(self.moments.cells > 0)
+
     @cached_property
     def graph(self) -> Graph:
         """Over all cells."""

@@ -58,6 +58,16 @@ def sample_groups(groups: np.ndarray, limit: int | None) -> np.ndarray:
     )
 
 
+def balanced_sample(groups: np.ndarray, size: int) -> np.ndarray:
+    """About ``size`` cells at most, in order: small groups whole, and as many of each large one."""
+    sizes = np.sort(np.bincount(groups))
+    below = np.cumsum(sizes) - sizes
+    limits = (size - below) // np.arange(len(sizes), 0, -1)
+    return sample_groups(
+        groups, max(int(limits[np.argmax(limits < sizes)]), 3) if len(groups) > size else None
+    )
+
+
 def _first(keys: np.ndarray, count: int) -> np.ndarray:
     """The places of the lowest keys, in ascending order."""
     return np.sort(np.argsort(keys)[:count])

@@ -80,6 +80,10 @@ class Expression:
         per_cell = ("rows", "totals", "detected", "forms", "peaks")
         return replace(self, **{name: getattr(self, name)[cells] for name in per_cell})
 
+    def spaced(self, limit: int) -> Expression:
+        """At most ``limit`` cells, evenly spaced."""
+        return self.of_cells(np.arange(0, self.n_cells, -(-self.n_cells // limit)))
+
     def of_genes(self, genes: np.ndarray) -> Expression:
         """Some genes, in any order, with the same values as before."""
         return replace(self, columns=self.columns[genes])

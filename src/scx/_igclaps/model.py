@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 from scipy.special import logsumexp
 
+from .._expression.matrix import Expression
 from .._graph.neighbors import Neighbors
 from .._model.explanations import Attributions, Baseline, CellMargin, CellsToExplain, runner_up
-from .._model.model import ChunkReader, Model
+from .._model.model import Model
+from .._model.sample import SampleIndex
 from .._sparse import as_csr
 from .first_layer import FirstLayer
 from .recipe import Architecture
@@ -86,16 +89,20 @@ class IgclapsModel(Model):
             baseline_scores=path.baseline_scores,
         )
 
-    def _chunk_reader(self, filler: np.ndarray) -> ChunkReader:
-        layer, context = self.first_layer, self.sample_context
-        filled = layer.of_genes(as_csr(filler[None]))
-        return lambda logged, near: (
-            layer.of_genes(logged) + filled + layer.of_context(context[near.indices].mean(axis=1))
-        )
+    def place(self, expression: Expression, present: np.ndarray, device: str | None) -> np.ndarray:
+        projection, layer, context = self.projection, self.first_layer, self.sample_context
+        widen, filler = self.genes.chosen_reader(present, projection.mean)
+        shift, filled = filler @ projection.loadings, layer.of_genes(as_csr(filler[None]))
+        index = SampleIndex.of(self.sample.uncorrected)
 
-    def _choose_leaves(
-        self, rows: np.ndarray, points: np.ndarray, neighbors: Neighbors, device: str | None
-    ) -> np.ndarray:
+        # This part runs on threads or on Dask's workers, so it keeps clear of torch.
+        def read(logged: sparse.csr_matrix) -> tuple[np.ndarray, ...]:
+            logged = widen(logged)
+            near = index.nearest(projection(logged) + shift)
+            borrowed = layer.of_context(context[near.indices].mean(axis=1))
+            return layer.of_genes(logged) + filled + borrowed, near.indices, near.similarities
+
+        inputs, *neighbors = map(np.concatenate, zip(*expression.map(read), strict=True))
+        edges = Neighbors(*neighbors).edges(len(self.sample))
         with self.network(device) as network:
-            embedding = network.embed(rows, self.sample_inputs, neighbors.edges(len(self.sample)))
-        return self.logits(embedding, np.arange(self.taxonomy.n_leaves)).argmax(axis=1)
+            return network.embed(inputs, self.sample_inputs, edges)

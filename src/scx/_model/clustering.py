@@ -14,6 +14,7 @@ from .._embedding.cells import EmbeddedCells, FitData
 from .._taxonomy.confidence import label_confidence
 from .._taxonomy.levels import Taxonomy
 from .._taxonomy.start import StartingPartition
+from .._transfer.profiles import Profiles
 from .fingerprints import fingerprints_of
 from .genes import ModelGenes
 from .model import Model
@@ -56,10 +57,16 @@ class Clustering:
     def confidence(self) -> np.ndarray:
         return label_confidence(self.cells.graph.connectivities, self.cells.components, self.labels)
 
-    def model(self, gene_names: np.ndarray, candidates: np.ndarray | None) -> Model:
+    def model(
+        self, columns: np.ndarray, gene_names: np.ndarray, candidates: np.ndarray | None
+    ) -> Model:
+        """The arguments describe all the genes that were read: ``columns`` are the matrix's."""
         cells, sample = self.cells, self.cells.sample
+        genes = ModelGenes.of(cells, gene_names, candidates)
+        in_all_genes = replace(cells.expression, columns=columns[cells.detected_genes])
+        sizes = np.bincount(self.leaves, minlength=self.taxonomy.n_leaves)
         return self.make_model(
-            genes=ModelGenes.of(cells, gene_names, candidates),
+            genes=genes,
             projection=replace(
                 cells.projection, loadings=cells.projection.loadings.astype(np.float32)
             ),
@@ -73,4 +80,5 @@ class Clustering:
             ),
             taxonomy=self.taxonomy,
             fingerprints=fingerprints_of(self.embedding),
+            profiles=Profiles.of(cells, genes, in_all_genes, self.leaves[sample], sizes),
         )

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from .._embedding.cells import EmbeddedCells
+from .._sparse import as_csr, select_columns
 
 
 @dataclass(frozen=True)
@@ -27,8 +30,7 @@ class ModelGenes:
         cls, cells: EmbeddedCells, names: np.ndarray, candidates: np.ndarray | None
     ) -> ModelGenes:
         """``names`` and ``candidates`` describe all the genes that were read."""
-        moments = cells.moments
-        detected = np.flatnonzero(moments.cells > 0)
+        moments, detected = cells.moments, cells.detected_genes
         means = moments.linear_mean[detected]
         return cls(
             names=names[detected],
@@ -39,3 +41,24 @@ class ModelGenes:
             target_sum=float(cells.expression.target_sum),
             typical_total=float(cells.expression.typical_total),
         )
+
+    def share_of_model(self, present: np.ndarray) -> float:
+        """The share of the model's variance that the genes marked ``present`` carry."""
+        return float(self.importance[present[self.chosen]].sum() / self.importance.sum())
+
+    def chosen_reader(
+        self, present: np.ndarray, mean: np.ndarray
+    ) -> tuple[Callable[[sparse.csr_matrix], sparse.csr_matrix], np.ndarray]:
+        """A map from the ``present`` genes to the chosen, and the ``mean`` of those missing.
+
+        Taken at their mean, missing genes move a cell nowhere.
+        """
+        places, width = np.flatnonzero(present[self.chosen]), len(self.chosen)
+        columns = np.flatnonzero(present).searchsorted(self.chosen[places])
+
+        def widen(logged: sparse.csr_matrix) -> sparse.csr_matrix:
+            chunk = select_columns(logged, columns)
+            arrays = (chunk.data, places[chunk.indices], chunk.indptr)
+            return as_csr(sparse.csr_matrix(arrays, (chunk.shape[0], width)))
+
+        return widen, np.where(present[self.chosen], 0, mean)

@@ -3,33 +3,20 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from .._expression.components import Projection
 from .._expression.matrix import Expression
-from .._graph.neighbors import Neighbors
-from .._sparse import as_csr
 from .._taxonomy.levels import Taxonomy
+from .._transfer.profiles import Profiles
 from .explanations import Attributions, Baseline, CellMargin, CellsToExplain
 from .fingerprints import fingerprints_of
 from .genes import ModelGenes
-from .sample import FitSample, SampleIndex
-
-#: From a chunk of new cells and their neighbours in the sample, to a small row for each.
-ChunkReader = Callable[[sparse.csr_matrix, Neighbors], np.ndarray]
-
-
-@dataclass(frozen=True)
-class Placement:
-    leaves: np.ndarray
-    neighbors: Neighbors
-    strange: np.ndarray
+from .sample import FitSample
 
 
 @dataclass(frozen=True)
@@ -46,6 +33,8 @@ class Model(ABC):
     taxonomy: Taxonomy
     #: Of every fitted cell. None where an older format did not keep enough to tell.
     fingerprints: np.ndarray | None
+    #: Of the leaves, to label new cells by. None in an older format.
+    profiles: Profiles | None
 
     @property
     def context_width(self) -> int:
@@ -58,34 +47,9 @@ class Model(ABC):
             return np.ones(len(embedding), bool)
         return pd.Index(fingerprints_of(embedding)).isin(self.fingerprints)
 
-    def place(
-        self, expression: Expression, places: np.ndarray, rejection_rate: float, device: str | None
-    ) -> Placement:
-        """Place new cells, whose genes are those at ``places`` among the chosen."""
-        projection, width = self.projection, len(self.genes.chosen)
-        # Missing genes are taken at their mean, where they move a cell nowhere.
-        filler = np.where(np.isin(np.arange(width), places), 0, projection.mean)
-        shift, read = filler @ projection.loadings, self._chunk_reader(filler)
-        index = SampleIndex.of(self.sample.uncorrected)
-
-        def per_chunk(chunk: sparse.csr_matrix) -> tuple[np.ndarray, ...]:
-            arrays = (chunk.data, places[chunk.indices], chunk.indptr)
-            logged = as_csr(sparse.csr_matrix(arrays, (chunk.shape[0], width)))
-            points = projection(logged) + shift
-            near = index.nearest(points)
-            detected = np.diff(logged.indptr)
-            return points, near.indices, near.similarities, read(logged, near), detected
-
-        points, indices, similarities, rows, detected = map(
-            np.concatenate, zip(*expression.map(per_chunk), strict=True)
-        )
-        neighbors = Neighbors(indices, similarities)
-        detected = detected / (1 - filler.sum() / projection.mean.sum())
-        return Placement(
-            self._choose_leaves(rows, points, neighbors, device),
-            neighbors,
-            self.sample.are_strange(neighbors, detected, index, rejection_rate),
-        )
+    @abstractmethod
+    def place(self, expression: Expression, present: np.ndarray, device: str | None) -> np.ndarray:
+        """Where new cells lie in the fit's embedding. They have the genes marked ``present``."""
 
     @abstractmethod
     def margin(self, cell: CellsToExplain, of_leaf: np.ndarray, against: int | None) -> CellMargin:
@@ -101,13 +65,3 @@ class Model(ABC):
     ) -> Attributions:
         """Integrated gradients of each cell's lead over one group, or over the others' mean."""
         raise ValueError(f"{self.method} has no network to take gradients of. Run scx.tl.igclaps.")
-
-    @abstractmethod
-    def _chunk_reader(self, filler: np.ndarray) -> ChunkReader:
-        """The part of placing that reads genes. It runs on threads, or on Dask's workers."""
-
-    @abstractmethod
-    def _choose_leaves(
-        self, rows: np.ndarray, points: np.ndarray, neighbors: Neighbors, device: str | None
-    ) -> np.ndarray:
-        """The rest of placing, from the ``rows`` that the chunk reader gave."""

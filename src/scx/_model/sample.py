@@ -9,7 +9,6 @@ import numpy as np
 from .._graph.neighbors import NeighborIndex, Neighbors
 
 _PLACING_NEIGHBORS = 15
-_CALIBRATING_CELLS = 4000
 
 
 @dataclass(frozen=True)
@@ -51,20 +50,3 @@ class FitSample:
         """The place of a fitted cell in the sample. Its name may have changed, but not these."""
         found = np.flatnonzero((self.leaves == leaf) & (self.components == point).all(axis=1))
         return int(found[0]) if len(found) else None
-
-    def are_strange(
-        self, neighbors: Neighbors, detected: np.ndarray, index: SampleIndex, rate: float
-    ) -> np.ndarray:
-        """Which cells are further out than all but ``rate`` of the sample's, at their depth."""
-        if rate == 0:
-            return np.zeros(len(detected), bool)
-        some = slice(None, None, -(-len(self) // _CALIBRATING_CELLS))
-        k = min(neighbors.indices.shape[1], len(self) - 1)
-        nearest = index.index.search(self.uncorrected[some], k + 1)
-        among_own = nearest.similarities[:, 1:].mean(axis=1)
-        depth = np.log1p(self.detected[some])
-        centred = depth - depth.mean()
-        slope = centred @ among_own / (centred @ centred + 1e-6)
-        bar = np.quantile(among_own - slope * depth, rate)
-        new_depth = np.clip(np.log1p(detected), depth.min(), depth.max())
-        return neighbors.similarities[:, :k].mean(axis=1) - slope * new_depth < bar

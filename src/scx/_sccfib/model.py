@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
+from .._expression.matrix import Expression
 from .._graph.neighbors import Neighbors
 from .._model.explanations import CellMargin, CellsToExplain, runner_up
-from .._model.model import ChunkReader, Model
+from .._model.model import Model
 from .._model.sample import SampleIndex
 from .._sparse import group_sums, normalize_rows, one_hot
-from .._taxonomy.levels import nearest_leaves
 from .accounting import split_margin
 from .partition import Totals, join_views
 
 
-def merge_step(totals: Totals, n_sampled: int, alpha: float, beta: float) -> ChunkReader:
+def merge_step(
+    totals: Totals, n_sampled: int, alpha: float, beta: float
+) -> Callable[[sparse.csr_matrix, Neighbors], np.ndarray]:
     """Gives cells from outside ``totals`` the cluster where the objective loses least."""
 
     def best_clusters(logged: sparse.csr_matrix, near: Neighbors) -> np.ndarray:
@@ -67,12 +70,17 @@ class SccfibModel(Model):
         other = {"graph": (margin.graph, True), "cluster sizes": (margin.sizes, False)}
         return CellMargin(rival, "bits", margin.genes, np.zeros_like(margin.genes), other)
 
-    def _chunk_reader(self, filler: np.ndarray) -> ChunkReader:
-        totals = self.totals(self.taxonomy.leaf_clusters)
-        return merge_step(totals, len(self.sample), self.alpha, self.beta)
+    def place(self, expression: Expression, present: np.ndarray, device: str | None) -> np.ndarray:
+        projection, offsets = self.projection, self.sample.offsets
+        widen, filler = self.genes.chosen_reader(present, projection.mean)
+        shift = filler @ projection.loadings
+        index = None if offsets is None else SampleIndex.of(self.sample.uncorrected)
 
-    def _choose_leaves(
-        self, rows: np.ndarray, points: np.ndarray, neighbors: Neighbors, device: str | None
-    ) -> np.ndarray:
-        sample, clusters = self.sample, self.taxonomy.leaf_clusters
-        return nearest_leaves(points, rows, sample.uncorrected, sample.leaves, clusters)
+        def embed(logged: sparse.csr_matrix) -> np.ndarray:
+            points = projection(widen(logged)) + shift
+            if index is None or offsets is None:
+                return points
+            # A new cell takes the correction that its nearest had.
+            return points + offsets[index.nearest(points).indices].mean(axis=1)
+
+        return np.vstack(list(expression.map(embed)))

@@ -1,13 +1,16 @@
 from __future__ import annotations
 
+import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
 from .._anndata.entry import public
 from .._anndata.inputs import find_names, gene_labels
-from .._anndata.stored import StoredFit
+from .._anndata.queries import QueryCell, read_query_cell
+from .._anndata.stored import StoredFit, require_contrast
 from .._expression.values import Values
+from .._model.explanations import CellMargin
 from .._threads import thread_budget
 
 
@@ -16,7 +19,8 @@ def explain(
     adata: AnnData,
     cell: str,
     *,
-    key: str = "sccfib",
+    reference: AnnData | None = None,
+    key: str | None = None,
     groupby: str | None = None,
     against: str | None = None,
     n_genes: int = 10,
@@ -32,10 +36,13 @@ def explain(
     ----------
     cell
         One of `obs_names`.
+    reference
+        The reference that :func:`~scx.tl.predict` labelled `adata` from, to explain that label.
     key
-        The stored result of either method.
+        The stored result of either method. By default `"sccfib"`.
     groupby
         A column that renames, merges or recuts its clusters. By default, the clusters themselves.
+        With `reference`, the predicted column, where `adata` has several.
     against
         Another cluster, in place of the runner-up.
     n_genes
@@ -51,6 +58,11 @@ def explain(
     then scCFIB's "graph" and "cluster sizes", or the IGCLAPS score of the mean cell, "baseline".
     The columns `cluster` and `against` name the two clusters.
 
+    With `reference`, the parts add up to the log odds of the two labels. A rejected cell has no
+    `cluster`. Its rows are the genes furthest from what its best label, `against`, has `expected`,
+    in bits of surprise: positive for too much, and negative for too little. To see why it has that
+    best label, pass `against`.
+
     Examples
     --------
     >>> adata = scx.datasets.simulate(600, n_types=3)
@@ -60,10 +72,17 @@ def explain(
     ['other genes', 'graph', 'cluster sizes']
     """
     arguments.whole_number("n_genes", n_genes, 0)
+    rows = find_names("cell", [cell], adata.obs_names, "adata.obs_names")
+    if reference is not None:
+        with thread_budget(n_jobs):
+            new = read_query_cell(
+                adata, rows[0], reference, key, groupby, layer=layer, use_raw=use_raw, values=values
+            )
+            return _of_new_cell(new, gene_labels(adata, new.var, gene_symbols), against, n_genes)
+    key = key or "sccfib"
     fit = StoredFit.find(adata, key)
     grouping = fit.grouping(groupby)
     grouping.require_contrast()
-    rows = find_names("cell", [cell], adata.obs_names, "adata.obs_names")
     if (own := grouping.of_cell[rows[0]]) < 0:
         raise ValueError(
             f"cell {cell!r} has no label in obs[{grouping.column!r}] from uns[{key!r}] to explain."
@@ -77,14 +96,44 @@ def explain(
         chosen = fit.cells_to_explain(source, rows)
         margin = fit.model.margin(chosen, grouping.of_leaf, rival)
 
+    names = gene_labels(adata, source.var, gene_symbols)[fit.model.genes.chosen]
+    table = _parts(margin, names, chosen.logged[chosen.nodes[0, 0]].toarray()[0], n_genes)
+    return table.assign(cluster=grouping.names[own], against=grouping.names[margin.rival])
+
+
+def _of_new_cell(
+    cell: QueryCell, genes: pd.Index, against: str | None, n_genes: int
+) -> pd.DataFrame:
+    labeller, names, logged = cell.labeller, cell.names, cell.logged.toarray()[0]
+    if against is None and cell.rejected:
+        bits, expected = labeller.unexplained(cell.logged, cell.best)
+        margin = CellMargin(cell.best, "bits of surprise", bits, np.zeros_like(bits), {})
+        table = _parts(margin, genes, logged, n_genes, expected=expected)
+        return table[table["kind"] == "gene"].assign(cluster=None, against=names[cell.best])
+    require_contrast(cell.column, len(names))
+    if against is not None:
+        others = [name for name in names if name != names[cell.best]]
+        arguments.require("against", str(against), others, "the other labels")
+    margin = labeller.margin(
+        cell.logged, cell.best, None if against is None else names.index(str(against))
+    )
+    used = labeller.features.columns
+    table = _parts(margin, genes[used], logged[used], n_genes)
+    return table.assign(cluster=names[cell.best], against=names[margin.rival])
+
+
+def _parts(
+    margin: CellMargin, names: pd.Index, logged: np.ndarray, n_genes: int, **more: np.ndarray
+) -> pd.DataFrame:
     genes = pd.DataFrame(
         {
-            "part": gene_labels(adata, source.var, gene_symbols)[fit.model.genes.chosen],
+            "part": names,
             "kind": "gene",
             "contribution": margin.own + margin.neighbors,
             "own": margin.own,
             "neighbors": margin.neighbors,
-            "expression": chosen.logged[chosen.nodes[0, 0]].toarray()[0],
+            "expression": logged,
+            **more,
         }
     ).sort_values("contribution", ascending=False, kind="stable")
     listed = pd.concat(
@@ -104,7 +153,4 @@ def explain(
         }
         for part, (amount, theirs) in margin.other.items()
     ]
-    table = pd.concat([listed, pd.DataFrame(others)], ignore_index=True)
-    return table.assign(
-        unit=margin.unit, cluster=grouping.names[own], against=grouping.names[margin.rival]
-    )
+    return pd.concat([listed, pd.DataFrame(others)], ignore_index=True).assign(unit=margin.unit)

@@ -17,7 +17,7 @@ def explain(
 ) -> Axes | None:
     """Draw what speaks for a cell's cluster, and what for the runner-up.
 
-    `settings` are those of :func:`scx.get.explain`, such as `key` and `n_genes`.
+    `settings` are those of :func:`scx.get.explain`, such as `key`, `reference` and `n_genes`.
 
     Examples
     --------
@@ -41,6 +41,10 @@ def explain(
     label_ticks(ax.yaxis, genes["part"])
     ax.invert_yaxis()
     unit, cluster, against = (short(table[name].iloc[0]) for name in ("unit", "cluster", "against"))
+    if table["cluster"].isna().all():
+        ax.set_xlabel(f"{unit}\n(left: less than expected; right: more)", **TEXT)
+        ax.set_title(f"{short(cell)} is rejected.\nWhat {against} does not account for:", **TEXT)
+        return finish(ax, show)
     lead, all_own, all_neighbors = table[["contribution", "own", "neighbors"]].sum()
     # The totals would dwarf single genes as bars.
     ax.set_xlabel(

@@ -7,6 +7,7 @@ from ._predict import predict
 from ._recut import recut
 from ._sccfib import sccfib
 from ._stability import stability
+from ._train_reference import train_reference
 
 __all__ = [
     "gene_information",
@@ -16,4 +17,5 @@ __all__ = [
     "recut",
     "sccfib",
     "stability",
+    "train_reference",
 ]

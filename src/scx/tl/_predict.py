@@ -1,7 +1,5 @@
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -9,16 +7,27 @@ from scanpy import logging
 
 from .._anndata import arguments
 from .._anndata.entry import public
-from .._anndata.features import raw_var
-from .._anndata.inputs import gene_labels, warn_of_empty_cells
-from .._anndata.source import ChosenMatrix, choose_matrix
-from .._anndata.stored import StoredFit
+from .._anndata.inputs import warn_of_empty_cells
+from .._anndata.matching import GeneMatcher
+from .._anndata.queries import (
+    PredictionRecord,
+    map_query,
+    match_query,
+    prediction_key,
+    read_batches,
+    type_centres,
+)
+from .._anndata.references import find_teacher
+from .._anndata.source import choose_matrix
+from .._anndata.stored_form import stamped_entries
 from .._anndata.writing import spread, write_labels
-from .._expression.matrix import Expression
 from .._expression.values import Values
 from .._threads import thread_budget
+from .._transfer.prediction import align_types, predict_cells
 
-_MOST_MISSING = 0.5
+# Below this share of the model, the user is told, and the embedding is realigned.
+_NEARLY_WHOLE = 0.9
+_NEVER_CERTAIN = 1e-6
 
 
 @public
@@ -26,10 +35,11 @@ def predict(
     query: AnnData,
     reference: AnnData,
     *,
-    key: str = "sccfib",
+    key: str | None = None,
     groupby: str | None = None,
+    batch_key: str | None = None,
     match_on: str | None = None,
-    rejection_rate: float = 0.085,
+    rejection_rate: float = 0.04,
     device: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
@@ -38,121 +48,135 @@ def predict(
     n_jobs: int | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Label new cells with a stored model, without fitting again.
+    """Label new cells with a reference's cell types or clusters, and reject cells of other types.
 
-    Each cell is placed on its own, by its genes and its nearest reference cells.
+    :doc:`/prediction` has the method and its accuracy.
 
     Parameters
     ----------
     query
-        The new cells. Genes may be in another order, and some may be missing.
+        The new cells. Genes may be in another order, and some may be missing or padded with zeros.
     reference
-        Holds the result. Only its `uns` and `obs` are read, so it can be backed or have no `X`.
+        It is never changed. Clusters, and labels that :func:`~scx.tl.train_reference` has learned,
+        need no `X`. Other labels are learned from the reference's matrix as part of the call.
     key
-        The stored result of either method.
+        The reference's stored result of either method: by default `"sccfib"`, if it has that.
     groupby
-        A column of `reference` that renames, merges or recuts the clusters. Its names carry over.
+        Any column of labels in `reference.obs`. Cells with no label are not learned from. By
+        default, the clusters of `key`.
+    batch_key
+        A column of `query.obs`, which may hold a single value. Each of its batches may be shifted
+        from the reference. Pass it for another condition or protocol.
     match_on
         A column of `query.var` that holds the reference's gene names, or else a column of
-        `reference.var` that holds the query's.
+        `reference.var` that holds the query's. Letter case and Ensembl versions do not matter.
     rejection_rate
-        Leave a cell unassigned if it is further from its nearest reference cells than all but this
-        share of the reference's own cells are, allowing for depth. 0 labels every cell.
+        The share of the reference's own cells that would be rejected. 0 labels every cell.
+    device
+        A torch device, for mapping cells into an embedding of IGCLAPS.
     key_added
         The column to write. Without it, an existing column of the query is an error.
 
     Returns
     -------
-    The changed copy if `copy`, otherwise `None`. Sets `query.obs[groupby or key]`, missing where
-    unassigned, and the same name with `"_confidence"`.
+    The changed copy if `copy`, otherwise `None`. With `<column>` for `key_added`, `groupby` or
+    `key`, it sets in the query:
+
+    `obs["<column>"]`
+        The label, missing where the cell is rejected.
+    `obs["<column>_best"]`
+        The likeliest label, rejected or not.
+    `obs["<column>_confidence"]`
+        The probability that the best label is right, if the cell is of a known type. For scx's own
+        clusters it is 0 where the cell is rejected.
+    `obs["<column>_novelty"]`
+        Higher for cells that are less like the reference.
+    `obsm["X_<key>_mapped"]`
+        The cells in the reference's `X_<key>`. For a reference that has not been clustered,
+        `<key>` is `groupby`.
+    `uns["<column>_prediction"]`
+        The `"threshold"` of novelty, and the `"share_of_model"` that the query has genes for.
 
     Examples
     --------
     >>> cells = scx.datasets.simulate(900, n_types=3)
     >>> reference, query = cells[:600].copy(), cells[600:].copy()
-    >>> scx.tl.sccfib(reference)
-    >>> scx.tl.predict(query, reference)
-    >>> query.obs["sccfib"].nunique()
-    3
+    >>> scx.tl.predict(query, reference, groupby="cell_type", key_added="predicted")
+    >>> bool((query.obs["predicted_best"] == query.obs["cell_type"]).all())
+    True
     """
     started = logging.info("predicting labels")
     arguments.check_target(query, key_added, copy=copy)
     arguments.number("rejection_rate", rejection_rate, "[0, 1)")
-    fit = StoredFit.find(reference, key)
-    grouping = fit.grouping(groupby)
-    column = key_added or grouping.column
-    for name in (column, f"{column}_confidence"):
+    column = key_added or groupby or key or "sccfib"
+    for name in (column, *(f"{column}_{part}" for part in ("best", "confidence", "novelty"))):
         if key_added is None and name in query.obs:
             raise ValueError(
                 f"query.obs[{name!r}] exists. Pass key_added={column!r} "
                 "to replace it, or another name."
             )
+    batch_labels = read_batches(query, batch_key)
 
     with thread_budget(n_jobs):
+        teacher = find_teacher(reference, key, groupby)
         source = choose_matrix(query, layer=layer, use_raw=use_raw, values=values)
-        expression, places = _match_genes(query, source, fit, match_on)
+        matcher = GeneMatcher(query, source, reference, match_on)
+        teacher, found = match_query(teacher, matcher)
+        expression, share = (
+            matcher.read(teacher.genes, found),
+            teacher.genes.share_of_model(found >= 0),
+        )
         warn_of_empty_cells(expression, query.n_obs)
-        placed = fit.model.place(expression, places, rejection_rate, device)
+        batches = batch_labels.codes[expression.rows].astype(int)
+        result = predict_cells(
+            *teacher.labeller(found >= 0),
+            expression,
+            None if batch_key is None else batches,
+            rejection_rate,
+        )
+        mapped = map_query(teacher, matcher, found, expression, device)
+        is_shifted = batch_key is not None or share < _NEARLY_WHOLE
+        if is_shifted and (centres := type_centres(teacher, reference)) is not None:
+            align_types(mapped, result, batches, centres)
 
-    sample, near = fit.model.sample, placed.neighbors.indices
-    groups = np.where(placed.strange, -1, grouping.of_leaf[placed.leaves])
-    agreeing = grouping.of_leaf[sample.leaves[near]] == groups[:, None]
-    confidence = np.where(groups >= 0, (agreeing * sample.confidence[near]).mean(axis=1), 0)
+    confidence = np.minimum(result.probability, 1 - _NEVER_CERTAIN)
+    if teacher.are_clusters:
+        confidence[result.rejected] = 0
+    record = PredictionRecord(
+        key=key,
+        groupby=teacher.column,
+        batch_key=batch_key,
+        match_on=match_on,
+        rejection_rate=float(rejection_rate),
+        threshold=result.threshold,
+        share_of_model=share,
+        source=source.record(),
+        present=found >= 0,
+    )
 
-    query = query.copy() if copy else query
-    codes = spread(groups, expression.rows, query.n_obs, -1)
-    write_labels(query, column, pd.Categorical.from_codes(codes, grouping.names))
-    query.obs[f"{column}_confidence"] = spread(confidence, expression.rows, query.n_obs, np.nan)
+    query, rows = query.copy() if copy else query, expression.rows
+    for name, codes in (("", np.where(result.rejected, -1, result.best)), ("_best", result.best)):
+        labels = pd.Categorical.from_codes(spread(codes, rows, query.n_obs, -1), teacher.names)
+        write_labels(query, f"{column}{name}", labels)
+    for name, score in (("confidence", confidence), ("novelty", result.novelty)):
+        query.obs[f"{column}_{name}"] = spread(score, rows, query.n_obs, np.nan)
+    embedding = teacher.column if teacher.fit is None else teacher.fit.key
+    query.obsm[f"X_{embedding}_mapped"] = spread(mapped, rows, query.n_obs, 0)
+    query.uns[prediction_key(column)] = stamped_entries(record)
+
+    say = logging.info if share >= _NEARLY_WHOLE else logging.warning
+    say(f"The query has the genes for {share:.0%} of the model. The others were left out of it.")
+    if teacher.reference is None:
+        logging.warning(
+            "This result of scx 0.1 has no matrix, so cells that are unrelated to all its clusters "
+            "may get a label. Cluster the reference again, or pass it with its matrix."
+        )
+    if batch_key is None and rejection_rate < 0.25 < result.rejected.mean():
+        logging.warning(
+            f"{result.rejected.mean():.0%} of the cells are unlike the reference. If they are from "
+            "another condition or protocol, pass batch_key."
+        )
     logging.info(
-        f"    left {(codes < 0).sum():,} cells unassigned", time=started, deep=f"added {column!r}"
+        f"    rejected {result.rejected.sum():,} cells", time=started, deep=f"added {column!r}"
     )
     return query if copy else None
-
-
-def _match_genes(
-    query: AnnData, source: ChosenMatrix, fit: StoredFit, match_on: str | None
-) -> tuple[Expression, np.ndarray]:
-    """The query's values of the model's chosen genes, and their places among those."""
-    genes, theirs, ours = fit.model.genes, source.var.index, pd.Index(fit.model.genes.names)
-    if match_on is not None:
-        reference = fit.adata
-        # The model can hold genes that only .raw still has.
-        tables = [reference.var] + ([] if reference.raw is None else [raw_var(reference)])
-        columns = [*dict.fromkeys(name for t in (source.var, query.var, *tables) for name in t)]
-        arguments.require("match_on", match_on, columns, "query.var or reference.var")
-        pairs = []
-        if match_on in source.var or match_on in query.var:
-            pairs.append((gene_labels(query, source.var, match_on), ours))
-        if known := [
-            table[match_on].dropna().astype(object) for table in tables if match_on in table
-        ]:
-            symbols = pd.concat(known)
-            symbols = symbols[~symbols.index.duplicated()].reindex(ours)
-            renamed = pd.Index(np.where(symbols.isna(), ours, symbols))
-            pairs += [(names, renamed) for names in (theirs, *(pair[0] for pair in pairs))]
-        theirs, ours = max(pairs, key=lambda pair: pair[1].isin(pair[0]).sum())
-    # A repeated name could be any of its genes, so it counts as missing.
-    single = np.flatnonzero(~theirs.duplicated(keep=False))
-    found = theirs[single].get_indexer(ours)
-    shared = (found >= 0) & ~ours.duplicated(keep=False)
-    places = np.flatnonzero(shared[genes.chosen])
-    missing = 1 - genes.importance[places].sum() / genes.importance.sum()
-    if missing > _MOST_MISSING:
-        raise ValueError(
-            f"The query lacks genes that carry {missing:.0%} of the model's variance; the limit is "
-            f"{_MOST_MISSING:.0%}. Its names begin {arguments.listed(theirs[:3])}, and the model's "
-            f"{arguments.listed(ours[:3])}. Pass match_on, or cluster the reference on shared "
-            "genes."
-        )
-    # Each cell is scaled over the shared genes, to the total that those had in the reference.
-    whole = source.expression
-    reading = replace(whole.reading, scale_cells=True)
-    expression = Expression.measure(
-        whole.matrix, reading, whole.rows, whole.columns[single[found[shared]]]
-    )
-    if not expression.n_cells:
-        raise ValueError(
-            "No query cell expresses any of the model's genes. Check match_on and layer."
-        )
-    expression = replace(expression, target_sum=genes.target_sum * genes.shares[shared].sum())
-    return expression.of_genes((np.cumsum(shared) - 1)[genes.chosen[places]]), places

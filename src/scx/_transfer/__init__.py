@@ -1,0 +1,1 @@
+"""Labelling new cells from a reference, be its labels clusters or curated."""

@@ -1,0 +1,102 @@
+"""What a reference keeps of its cells: each group's mean, and some cells as examples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from .._embedding.cells import EmbeddedCells
+from .._embedding.sampling import balanced_sample
+from .._expression.matrix import Expression
+from .._model.genes import ModelGenes
+from .._sparse import as_csr, group_sums
+from .surprise import Expectation, count_units
+
+N_EXAMPLES = 1500
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Log-normalised cells, as compact CSR arrays over all the model's genes.
+
+    Of the genes that do not vary between cells, only the surprising values are kept.
+    """
+
+    indptr: np.ndarray
+    indices: np.ndarray
+    logged: np.ndarray
+    groups: np.ndarray
+    #: From before any value was dropped: by cell, and by gene the share of cells that detect it.
+    units: np.ndarray
+    detected: np.ndarray
+    detection: np.ndarray
+
+    def matrix(self) -> sparse.csr_matrix:
+        arrays = (self.logged.astype(np.float32), self.indices.astype(np.int32), self.indptr)
+        return as_csr(sparse.csr_matrix(arrays, (len(self.groups), len(self.detection))))
+
+
+@dataclass(frozen=True)
+class Profiles:
+    """The groups are a fit's leaves, or curated types."""
+
+    #: The places, among the model's genes, of those that vary.
+    varying: np.ndarray
+    #: Groups by varying genes: mean log-normalised expression, over ``counted`` cells.
+    means: np.ndarray
+    counted: np.ndarray
+    sizes: np.ndarray
+    examples: Examples
+
+    @classmethod
+    def of(
+        cls,
+        cells: EmbeddedCells,
+        genes: ModelGenes,
+        expression: Expression,
+        groups: np.ndarray,
+        sizes: np.ndarray,
+    ) -> Profiles:
+        """``expression`` holds the cells in all the model's genes; ``groups`` are the sample's."""
+        weighted = np.flatnonzero(genes.importance)
+        counted = np.bincount(groups, minlength=len(sizes))
+        sums = group_sums(cells.sample_logged, groups, len(sizes))[:, weighted]
+        means = (sums / np.maximum(counted, 1)[:, None]).astype(np.float32)
+        some = balanced_sample(groups, N_EXAMPLES)
+        logged = expression.of_cells(cells.sample[some]).load()
+        varying = genes.chosen[weighted]
+        examples = _examples(logged, groups[some], genes, varying, len(groups))
+        return cls(varying, means, counted, sizes, examples)
+
+
+def overall_expectation(genes: ModelGenes, n_groups: int, n_cells: int) -> Expectation:
+    """The same for every group: each gene's mean over the reference."""
+    levels = np.tile((genes.shares * genes.target_sum).astype(np.float32), (n_groups, 1))
+    return Expectation(levels, np.full(levels.shape, 1 / n_cells, np.float32))
+
+
+def _examples(
+    logged: sparse.csr_matrix,
+    groups: np.ndarray,
+    genes: ModelGenes,
+    varying: np.ndarray,
+    n_cells: int,
+) -> Examples:
+    count, n_genes = logged.shape
+    units, everyone = count_units(logged), np.ones(count, bool)
+    overall = overall_expectation(genes, 1, n_cells)
+    surprises = overall.surprising(logged, units, np.zeros(count, int), everyone)
+    varies = np.zeros(n_genes, bool)
+    varies[varying] = True
+    kept = np.flatnonzero(varies.take(logged.indices) | (surprises.data > 0))
+    return Examples(
+        indptr=kept.searchsorted(logged.indptr).astype(np.int32),
+        indices=logged.indices.take(kept).astype(np.min_scalar_type(n_genes)),
+        logged=logged.data.take(kept).astype(np.float16),
+        groups=groups.astype(np.int32),
+        units=units,
+        detected=np.diff(logged.indptr),
+        detection=(np.bincount(logged.indices, minlength=n_genes) / count).astype(np.float32),
+    )
