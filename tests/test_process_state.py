@@ -14,7 +14,9 @@ from scx._threads import thread_budget
 
 
 def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+    """Of the libraries with one limit for the process. The others have one for each thread."""
+    pools = threadpool_info()
+    return {pool["num_threads"] for pool in pools if pool.get("threading_layer") == "pthreads"}
 
 
 def analyse(cells):
@@ -38,6 +40,8 @@ def two_blas_threads():
         with ThreadPoolExecutor(1) as pool:
             pool.submit(threadpool_limits, count, "blas").result()
 
+    if not blas_threads():
+        pytest.skip("no BLAS here has one limit for the process")
     before = max(blas_threads())
     limit(2)
     assert blas_threads() == {2}
