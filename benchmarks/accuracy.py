@@ -1,5 +1,7 @@
 """Accuracy with one set of defaults, beside scanpy's Leiden. True labels are used only to score."""
 
+import json
+from contextlib import contextmanager
 from dataclasses import replace
 
 import numpy as np
@@ -19,18 +21,50 @@ from common import (
     scanpy_neighbors,
     score,
     show,
+    study_of,
 )
+from evidence_rule import rules_without_each_study, training_cases
 from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
-from sklearn.neighbors import NearestNeighbors
 
 import scx
-from scx._expression.genes import GeneSet
-from scx._sccfib import recipe as sccfib_recipe
-from scx._taxonomy.strength import Exponents
+from scx._anndata.stored import StoredFit
+from scx._sccfib.recipe import RECIPES, SccfibRecipe
+from scx._sparse import one_hot
+from scx._taxonomy.strength import Powers
 
-METHODS = ("sccfib", "igclaps")
-TARGETS = {"sccfib": (0.72, 0.73), "igclaps": (0.71, 0.72)}
+SCORES = ["type F1", "named F1", "ARI", "n_clusters"]
+#: The least mean score of sccfib, by row and column.
+TARGETS = {
+    ("default", "type F1"): 0.70,
+    ("default", "named F1"): 0.65,
+    ("default", "ARI"): 0.63,
+    ("true count", "type F1"): 0.725,
+    ("fine", "named F1"): 0.76,
+}
+
+
+@contextmanager
+def using(recipe):
+    default, RECIPES["scx"] = RECIPES["scx"], recipe
+    try:
+        yield
+    finally:
+        RECIPES["scx"] = default
+
+
+def with_taxonomy(**changes):
+    return SccfibRecipe(taxonomy=replace(SccfibRecipe().taxonomy, **changes))
+
+
+def each_dataset(args, run, *more):
+    runs = (delayed(run)(args, name, *more) for name in ACCURACY_SET)
+    return pd.DataFrame([row for rows in Parallel(args.workers)(runs) for row in rows])
+
+
+def shuffled(adata, seed):
+    """Each seed after the first also sees the cells in another order."""
+    return adata[np.random.default_rng(seed).permutation(adata.n_obs) if seed else ...].copy()
 
 
 def confidence_auroc(adata, key):
@@ -39,180 +73,139 @@ def confidence_auroc(adata, key):
     return np.nan if right.all() else roc_auc_score(right, adata.obs[f"{key}_confidence"])
 
 
-def purity(adata, points):
-    """The share of each cell's 15 nearest neighbours that are of its type."""
-    types = adata.obs[TRUTH].cat.codes.to_numpy()
-    nearest = NearestNeighbors(n_neighbors=15).fit(points).kneighbors(return_distance=False)
-    return np.mean(types[nearest] == types[:, None])
+def lineage_f1s(adata, lineages):
+    """For each lineage, the F1 of the tree's best node."""
+    fit, sizes = StoredFit.find(adata, "sccfib"), np.bincount(adata.obs["sccfib_leaf"])
+    for types in lineages.values():
+        inside = one_hot(fit.leaves).T @ adata.obs[TRUTH].isin(types).to_numpy(float)
+        yield (2 * fit.tree.totals(inside) / (fit.tree.totals(sizes) + inside.sum())).max()
 
 
-def moved(start, final):
-    table = pd.crosstab(start, final)
-    return 1 - table.max(axis=1).sum() / len(start)
+def start_scores(adata, method):
+    """Of the clusters that the method started from, which cover its sample of the cells."""
+    sample = StoredFit.find(adata, method).model.sample
+    found = pd.Series(sample.start, map(bytes, sample.components))
+    adata.obs["start"] = found[list(map(bytes, adata.obsm["X_sccfib"]))].to_numpy()
+    return score(adata, "start")
 
 
-def run_dataset(folder, name, seeds, methods):
-    adata, rows = load(folder, name), []
+def scx_rows(args, name, method, label):
+    adata, earlier = load(args.data, name), None
+    lineages = json.loads((args.data / "lineages.json").read_text()).get(name, {})
+    for seed in range(args.seeds):
+        cells, fit = shuffled(adata, seed), getattr(scx.tl, method)
+        base = {"dataset": name, "method": label}
+        fit(cells, rng=seed)
+        labels = cells.obs[method][adata.obs_names]
+        repeat = np.nan if earlier is None else adjusted_rand_score(earlier, labels)
+        extras, earlier = {"repeat": repeat, "AUROC": confidence_auroc(cells, method)}, labels
+        yield {**base, "level": "default", **score(cells, method), **extras}
+        if method == "sccfib":
+            yield {**base, "level": "before draw/merge", **start_scores(cells, method)}
+            for level in ("broad", "fine"):
+                key = f"sccfib_{level}"
+                extras = {"AUROC": confidence_auroc(cells, key)}
+                yield {**base, "level": level, **score(cells, key), **extras}
+            for f1 in lineage_f1s(cells, lineages):
+                yield {**base, "level": "tree", "lineage F1": f1}
+        fit(cells, n_types(adata), rng=seed)
+        yield {**base, "level": "true count", **score(cells, method)}
+
+
+def leiden_rows(args, name, fine_count):
+    adata = load(args.data, name)
     work = scanpy_components(adata)
     scanpy_neighbors(work)
-    graph = (work.obsp["connectivities"] > 0).astype(float)
-    graph.setdiag(1)
-    pca = work.obsm["X_pca"]
-    purities = {
-        "components": purity(adata, pca),
-        "smoothed": purity(adata, graph @ pca / graph.sum(axis=1).A),
-    }
+    for seed in range(args.seeds):
+        for level, labels in {
+            "default": leiden_labels(work, seed),
+            "true count": leiden_with_count(work, n_types(adata), seed),
+            "fine": leiden_with_count(work, fine_count, seed),
+        }.items():
+            adata.obs["leiden"] = labels
+            yield {"dataset": name, "method": "leiden", "level": level, **score(adata, "leiden")}
 
-    for given in (False, True):
-        count, fitted = n_types(adata) if given else None, {method: [] for method in methods}
-        for seed in range(seeds):
-            base = {"dataset": name, "given": given}
-            adata.obs["leiden"] = (
-                leiden_with_count(work, count, seed) if given else leiden_labels(work, seed)
-            )
-            rows.append({**base, "method": "leiden", **score(adata, "leiden")})
-            for method in methods:
-                # Each seed also sees the cells in another order.
-                order = (
-                    np.random.default_rng(seed).permutation(adata.n_obs) if seed else slice(None)
-                )
-                cells = adata[order].copy()
-                getattr(scx.tl, method)(cells, count, rng=seed)
-                start, labels = cells.uns[method]["model"]["sample"]["start"], cells.obs[method]
-                fitted[method].append(labels[adata.obs_names])
-                row = {
-                    "start ARI": adjusted_rand_score(cells.obs[TRUTH], start),
-                    "moved": moved(start, labels.to_numpy()),
-                    "AUROC": confidence_auroc(cells, method),
-                    "repeat": adjusted_rand_score(*fitted[method][-2:]) if seed else np.nan,
-                }
-                if method == "igclaps" and not given and not seed:
-                    plain = scx.tl.igclaps(cells, epochs=0, copy=True)
-                    row |= purities | {
-                        "X_igclaps": purity(cells, cells.obsm["X_igclaps"]),
-                        "no contrast": purity(cells, plain.obsm["X_igclaps"]),
-                    }
-                rows.append({**base, "method": method, **score(cells, method), **row})
-    return rows
+
+def run_dataset(args, name, rules):
+    rows = [row for method in args.methods for row in scx_rows(args, name, method, method)]
+    with using(with_taxonomy(rule=rules[study_of(name)])):
+        rows += scx_rows(args, name, "sccfib", "sccfib, study left out")
+    fine = [
+        row["n_clusters"] for row in rows if (row["method"], row["level"]) == ("sccfib", "fine")
+    ]
+    return [*rows, *leiden_rows(args, name, round(np.mean(fine)))]
 
 
 def main_table(args):
-    runs = (
-        delayed(run_dataset)(args.data, name, args.seeds, args.methods)
-        for name in ACCURACY_SET[::-1]
-    )
-    table = pd.DataFrame([row for rows in Parallel(args.workers)(runs) for row in rows])
-    means = table.groupby(["given", "method", "dataset"]).mean()
-    ari = means["ARI"].unstack(["given", "method"]).loc[ACCURACY_SET]
-    order = [(given, method) for given in (False, True) for method in ("leiden", *args.methods)]
-    shown = ari[order].set_axis([f"{m}{', true count' * g}" for g, m in order], axis=1)
-    show("ARI", pd.concat([shown, shown.mean().to_frame("mean").T]))
-    overall = means.groupby(["given", "method"]).mean()
-    columns = ["ARI", "AMI", "recovered", "n_clusters", "start ARI", "moved", "repeat", "AUROC"]
-    show("Means", overall.loc[order, columns].set_axis(shown.columns))
+    table = each_dataset(args, run_dataset, rules_without_each_study(training_cases(args.data)))
+    by_dataset = table.groupby(["level", "method", "dataset"], sort=False).mean()
+    means = by_dataset.groupby(["level", "method"], sort=False).mean().drop("tree")
+    show("Means", means[[*SCORES, "repeat", "AUROC"]].reset_index().set_index("level"))
+    columns = {
+        f"{method} {measure}": by_dataset.loc["default", method][measure]
+        for measure in SCORES
+        for method in ("leiden", "sccfib")
+    }
+    show("The default level", pd.DataFrame(columns), 2)
+    lineages = table.groupby("method")["lineage F1"].mean().dropna()
+    show("Lineages", lineages)
 
+    ours = means.xs("sccfib", level="method")
+    for (level, measure), target in TARGETS.items():
+        check(f"{level}: {measure}", ours.loc[level, measure], target)
+    check("fine: clusters", ours.loc["fine", "n_clusters"], high=32)
+    lead = ours.loc["fine", "named F1"] - means.loc[("fine", "leiden"), "named F1"]
+    check("fine: named F1 over Leiden's at the same count", lead, 0.06)
+    check("lineage F1", lineages["sccfib"], 0.935)
+    for measure in SCORES[:3]:
+        gain = ours.loc["default", measure] - ours.loc["before draw/merge", measure]
+        check(f"{measure} gained by draw/merge", gain, 0)
     for method in args.methods:
-        for given, target in zip((False, True), TARGETS[method], strict=True):
-            ours, peer, tag = (
-                overall.loc[given, method],
-                overall.loc[given, "leiden"],
-                f"{method}{', true count' * given}",
-            )
-            check(f"{tag}: ARI", ours["ARI"], target)
-            check(f"{tag}: AMI", ours["AMI"], peer["AMI"])
-            check(f"{tag}: types recovered", ours["recovered"], peer["recovered"] - 0.03)
-            check(
-                f"{tag}: worst ARI less default Leiden's",
-                (ari[given, method] - ari[False, "leiden"]).min(),
-                -0.15,
-            )
-            check(f"{tag}: agreement of seeds on shuffled cells", ours["repeat"], 0.9)
-            check(f"{tag}: confidence AUROC", ours["AUROC"], 0.8)
-            check(f"{tag}: ARI gained over the start", ours["ARI"] - ours["start ARI"], 0)
-    if "igclaps" in args.methods:
-        kinds = overall.loc[
-            (False, "igclaps"), ["components", "smoothed", "no contrast", "X_igclaps"]
-        ]
-        show("Same-type share of 15 nearest neighbours", kinds.rename("share"))
-        check("X_igclaps, less the best of the others", kinds.iloc[-1] - kinds.iloc[:-1].max(), 0)
+        default = means.loc["default", method]
+        check(f"{method}: agreement of seeds on shuffled cells", default["repeat"], 0.9)
+        check(f"{method}: confidence AUROC", default["AUROC"], 0.8)
 
 
 def ablations():
-    default = sccfib_recipe.SccfibRecipe()
-
     def embedding(**changes):
-        return replace(default, embedding=replace(default.embedding, **changes))
-
-    def start(**changes):
-        return replace(default, start=replace(default.start, **changes))
+        return SccfibRecipe(embedding=replace(SccfibRecipe().embedding, **changes))
 
     def strength(**changes):
-        return start(exponents=Exponents(**changes))
+        return with_taxonomy(powers=Powers(**changes))
 
     return {
-        "the defaults": default,
-        "2,000 genes by dispersion, unscaled": embedding(
-            gene_sets=(GeneSet("dispersion", 2000, 0),)
-        ),
-        "cells scaled to 10,000": embedding(target_sum=1e4),
+        "the defaults": SccfibRecipe(),
+        "genes by dispersion, unscaled": embedding(gene_score="dispersion", even_genes=False),
         "deep and shallow cells weigh unequally": embedding(equal_cells=False),
-        "no emphasis on leading components": embedding(emphasize=False),
+        "components not scaled by their signal": embedding(emphasis=0),
         "no constant component": embedding(lift=0),
         "Network Enhancement on the graph": embedding(enhance=True),
-        "one over-clustering, not six": start(resolutions=(3,)),
-        "no detection contrast": strength(detection=0, fold_change=0.6, distance=0.4),
-        "no fold-change contrast": strength(detection=0.6, fold_change=0, distance=0.4),
-        "no distance contrast": strength(detection=0.5, fold_change=0.5, distance=0),
+        "one over-clustering, not six": with_taxonomy(resolutions=(6,)),
+        "no markers": strength(markers=0),
+        "no fold change": strength(fold_change=0),
+        "no distance": strength(distance=0),
         "no gap": strength(gap=0),
-        "no share": strength(share=0),
-        "no allowance for rare types": strength(rare_share=0),
-        "no prior cells": strength(prior_cells=0),
-        "one threshold for every size": start(evidence_power=0),
-        "genes alone (alpha 1)": replace(default, alpha=1),
-        "the paper's alpha and beta": replace(default, alpha=0.7, beta=8),
-        "random starts": replace(default, random_starts=True),
+        "no size": strength(size=0),
+        "genes alone (alpha 1)": SccfibRecipe(alpha=1),
+        "the paper's alpha and beta": SccfibRecipe(alpha=0.7, beta=8),
     }
 
 
-def run_ablation(folder, name):
-    """Each variant's ARI with the true count, and at a range of resolutions."""
-    adata, rows, default = load(folder, name), [], sccfib_recipe.RECIPES["scx"]
-    for variant, recipe in ablations().items():
-        sccfib_recipe.RECIPES["scx"] = recipe
-        scx.tl.sccfib(adata, n_types(adata))
-        row = {"dataset": name, "variant": variant, "true count": score(adata, "sccfib")["ARI"]}
-        if not recipe.random_starts:
-            scx.tl.sccfib(adata)
-            row["no arguments"] = score(adata, "sccfib")["ARI"]
-            # A variant changes the scale of the strengths, so each gets its own threshold too.
-            taxonomy = adata.uns["sccfib"]["model"]["taxonomy"]
-            strengths, threshold = taxonomy["tree"]["strengths"], taxonomy["threshold"]
-            for step, factor in enumerate(np.geomspace(1 / 3, 4, 51)):
-                count = max(2, 1 + int((strengths > factor * threshold).sum()))
-                scx.tl.recut(adata, count, key_added="cut")
-                row[step] = adjusted_rand_score(
-                    adata.obs[TRUTH].cat.codes, adata.obs["cut"].cat.codes
-                )
-        rows.append(row)
-    sccfib_recipe.RECIPES["scx"] = default
-    return rows
+def run_ablation(args, name, recipe, rules):
+    taxonomy = replace(recipe.taxonomy, rule=rules[study_of(name)])
+    with using(replace(recipe, taxonomy=taxonomy)):
+        return list(scx_rows(args, name, "sccfib", "sccfib"))
 
 
 def ablation_table(args):
-    runs = Parallel(args.workers)(
-        delayed(run_ablation)(args.data, name) for name in ACCURACY_SET[::-1]
-    )
-    rows = {}
-    for variant, table in pd.DataFrame([row for run in runs for row in run]).groupby(
-        "variant", sort=False
-    ):
-        rows[variant] = table[["no arguments", "true count"]].mean().to_dict()
-        grid = table.drop(columns=["dataset", "variant", "no arguments", "true count"]).to_numpy(
-            float
-        )
-        chosen_on_others = (grid.sum(axis=0) - grid).argmax(axis=1)
-        rows[variant]["threshold left out"] = grid[np.arange(len(grid)), chosen_on_others].mean()
-    show("Ablations of sccfib, one seed", pd.DataFrame(rows).T)
+    """A variant changes the scale of the measures, so each gets rules of its own."""
+    rows, args.seeds = {}, 1
+    for variant, recipe in ablations().items():
+        with using(recipe):
+            rules = rules_without_each_study(training_cases(args.data))
+        means = each_dataset(args, run_ablation, recipe, rules).groupby("level")[SCORES].mean()
+        rows[variant] = {**means.loc["default"], "true count": means.loc["true count", "type F1"]}
+    show("Ablations of sccfib, with studies left out, one seed", pd.DataFrame(rows).T)
 
 
 def rare_table(args):
@@ -232,5 +225,5 @@ def rare_table(args):
 PARTS = {"main": main_table, "ablations": ablation_table, "rare": rare_table}
 
 if __name__ == "__main__":
-    arguments = parse(__doc__, tuple(PARTS), seeds=3, workers=1, methods=list(METHODS))
+    arguments = parse(__doc__, tuple(PARTS), seeds=3, workers=1, methods=["sccfib", "igclaps"])
     run_parts(PARTS, arguments.only, arguments)

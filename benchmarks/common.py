@@ -14,8 +14,11 @@ from matplotlib import pyplot as plt
 import scx
 
 ACCURACY_SET = [
-    "yan", "deng", "pollen_300", "darmanis", "cellbench_5cl_celseq2", "baron_mouse", "pbmc3k",
-    "paul15", "mouse_bladder_top2000", "pbmc_facs", "pbmc4k_top2000", "young_top2000", "kang_ctrl",
+    "yan", "deng", "darmanis", "pollen_300", "cellbench_5cl_celseq2", "baron_mouse",
+    "young_top2000", "paul15", "pbmc4k_top2000", "mouse_bladder_top2000", "pbmc3k", "pbmc_facs",
+    "kang_ctrl", "zhengmix8eq_500", "pbmc_citeseq_scdcc", "worm_neuron", "moncada_pdac",
+    "vangalen_aml", "snareseq_cortex", "osmfish_cortex", "zeisel", "cao_l2_neurons",
+    "merfish_hypothalamus",
 ]  # fmt: skip
 BATCH_SET = [
     "kang_ifnb_2800", "cellbench_3cl", "cellbench_rnamix", "baron_mouse", "pbmc_3chemistries",
@@ -46,6 +49,12 @@ def quieten():
 
 def load(folder, name):
     return sc.read_h5ad(folder / f"{name}.h5ad")
+
+
+def study_of(name):
+    """Datasets of one study are left out together."""
+    shared = {"worm_neuron": "cao", "zhengmix8eq_500": "pbmc_facs", "jurkat_rare_log": "pbmc_facs"}
+    return shared.get(name, name if name.startswith("pbmc") else name.split("_")[0])
 
 
 def n_types(adata):

@@ -35,8 +35,10 @@ def test_key_added_renames_everything_and_copy_leaves_the_original(cells, method
     result = fit(method, cells, key_added="mine", copy=True)
     assert contents(cells) == before
     added = {*result.obs, *result.obsm, *result.obsp, *result.uns} - {*cells.obs}
+    levels = ("_broad", "_fine") if method == "sccfib" else ()
     assert added == {
         "mine",
+        *(f"mine{level}{part}" for level in levels for part in ("", "_confidence")),
         "X_mine",
         *(f"mine_{s}" for s in ("confidence", "leaf", "connectivities", "distances")),
     }
@@ -166,7 +168,7 @@ def test_levels_are_nested_and_include_the_fitted_one(cells, options):
     scx.tl.sccfib(cells, **options)
     count, n_leaves = cells.obs["sccfib"].nunique(), cells.obs["sccfib_leaf"].nunique()
     assert n_leaves >= 3 * count
-    assert len(model_of(cells).taxonomy.tree.strengths) == n_leaves - 1
+    assert len(model_of(cells).taxonomy.evidence) == n_leaves - 1
     for level in range(1, n_leaves + 1, 1):
         scx.tl.recut(cells, level, key_added="finer")
         assert cells.obs["finer"].nunique() == level

@@ -149,8 +149,8 @@ def test_the_papers_flavor_learns_from_a_random_start():
 
 
 def test_training_finds_the_types_inside_a_cluster():
-    """The start has two clusters for six types, so only the contrast can tell those apart."""
-    adata = scx.datasets.simulate(600, 600, 6, n_markers=20, depth=900, rng=2)
+    """The start has two clusters for thirteen types, so only the contrast can tell those apart."""
+    adata = scx.datasets.simulate(600, 600, 13, n_markers=20, depth=900, rng=2)
     types, purities = adata.obs["cell_type"].cat.codes.to_numpy(), []
     for epochs in (0, None):
         scx.tl.igclaps(adata, 2, epochs=epochs)

@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from helpers import model_of
 from matplotlib import pyplot as plt
 from matplotlib.colors import to_hex
 from matplotlib.text import Text
@@ -63,5 +62,3 @@ def test_plots_show_the_data_in_scanpys_colours(analysed):
     assert [to_hex(bar.get_facecolor()) for bar in bars] == analysed.uns["sccfib_colors"]
     sizes = analysed.obs["sccfib"].value_counts(sort=False, normalize=True)
     np.testing.assert_allclose([bar.get_height() for bar in bars], sizes)
-    line = scx.pl.evidence(analysed, show=False).lines[0].get_ydata()
-    assert line[2] > model_of(analysed).taxonomy.threshold > line[3]

@@ -4,7 +4,7 @@ import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import METHODS, ROOT
+from helpers import METHODS, ROOT, ari
 
 import scx
 
@@ -64,7 +64,7 @@ def test_new_cells(method, version, with_matrix):
 def test_the_merge_tree(version):
     adata = stored("sccfib", version)
     scx.tl.recut(adata, 5)
-    assert adata.obs["sccfib_5"].tolist() == adata.obs["finer"].tolist()
+    assert ari(adata.obs["sccfib_5"], adata.obs["finer"]) == 1
 
 
 @each_method

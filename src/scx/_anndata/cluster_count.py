@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from .._taxonomy.start import MAX_CLUSTERS
+from .._taxonomy.draft import MAX_CLUSTERS
 from . import arguments
 
 

@@ -16,7 +16,10 @@ from .._model.explanations import CellsToExplain
 from .._model.fingerprints import FINGERPRINT_COLUMNS
 from .._model.model import Model
 from .._sparse import as_csr
-from .._taxonomy.splits import split_table
+from .._taxonomy.confidence import label_confidence
+from .._taxonomy.levels import LEVELS, Level
+from .._taxonomy.naming import name_level
+from .._taxonomy.splits import SplitGenes, split_genes
 from .._taxonomy.tree import Tree
 from .arguments import listed
 from .containers import loaded
@@ -70,15 +73,16 @@ class StoredFit:
     adata: AnnData
     key: str
     record: FitRecord
+    #: The level that the user named, as in ``key="sccfib_fine"``.
+    level: Level = "default"
 
     @classmethod
     def find(cls, adata: AnnData, key: str, method: str | None = None) -> StoredFit:
-        if key not in (present := models_in(adata)):
+        if (fit := cls.behind(adata, key)) is None:
             raise KeyError(
-                f"key={key!r} names no stored result. Present: {listed(present)}. "
+                f"key={key!r} names no stored result. Present: {listed(models_in(adata))}. "
                 f"Run scx.tl.{method or 'sccfib or scx.tl.igclaps'} first."
             )
-        fit = cls(adata, key, read_record(adata.uns[key], key))
         if method not in (None, fit.model.method):
             raise ValueError(
                 f"key={key!r} holds a result of {fit.model.method}. This needs one of {method}."
@@ -87,8 +91,17 @@ class StoredFit:
 
     @classmethod
     def behind(cls, adata: AnnData, column: str) -> StoredFit | None:
-        """The fit that wrote ``column``, if any."""
-        return cls.find(adata, column) if column in models_in(adata) else None
+        """The fit that wrote ``column`` as one of its levels, if any."""
+        for key in sorted(models_in(adata), key=len, reverse=True):
+            for level, ending in LEVELS.items():
+                if column == key + ending:
+                    fit = cls(adata, key, read_record(adata.uns[key], key), level)
+                    return fit if level in fit.model.taxonomy.counts else None
+        return None
+
+    @property
+    def column(self) -> str:
+        return self.key + LEVELS[self.level]
 
     @property
     def model(self) -> Model:
@@ -132,7 +145,7 @@ class StoredFit:
 
     def grouping(self, column: str | None = None) -> Grouping:
         """Read clusters from ``column``, which may rename, merge or recut the fitted ones."""
-        column = self.key if column is None else column
+        column = self.column if column is None else column
         if (grouping := self.grouping_if_whole(column)) is None:
             raise ValueError(
                 f"obs[{column!r}] cuts across the clusters of uns[{self.key!r}], so that model "
@@ -140,6 +153,16 @@ class StoredFit:
                 "again after a new fit), or scx.tl.gene_information, which takes any labels."
             )
         return grouping
+
+    def scored_grouping(self, column: str | None = None) -> Grouping:
+        """The same, but the default level goes by its fitted numbers, which outlast renaming."""
+        if (column or self.column) != self.key:
+            return self.grouping(column)
+        clusters = self.model.taxonomy.leaf_clusters
+        present = pd.Index(np.unique(clusters[self.leaves[self.leaves >= 0]]))
+        of_leaf = present.get_indexer(clusters)
+        of_cell = np.where(self.leaves < 0, -1, of_leaf[self.leaves])
+        return Grouping(self.key, list(present.astype(str)), of_leaf, of_cell)
 
     def grouping_if_whole(self, column: str) -> Grouping | None:
         """None if ``column`` divides a leaf."""
@@ -203,21 +226,37 @@ class StoredFit:
             context=context,
         )
 
-    def splits(
-        self, source: ChosenMatrix, genes: pd.Index, n_splits: int, n_genes: int
-    ) -> pd.DataFrame:
-        """The genes behind the top splits. ``genes`` names the candidates of ``source``."""
-        leaves, grouping = self.leaves[source.expression.rows], self.grouping()
+    def split_genes(self, source: ChosenMatrix, n_splits: int, n_genes: int) -> list[SplitGenes]:
+        """The genes behind the top splits, as places among the candidates of ``source``."""
+        leaves = self.leaves[source.expression.rows]
         expression = source.expression.of_cells(np.flatnonzero(leaves >= 0))
-        return split_table(
-            self.tree,
-            expression.of_genes(np.flatnonzero(source.candidates)),
-            genes,
-            leaves[leaves >= 0],
-            pd.Categorical.from_codes(grouping.of_leaf, grouping.names),
-            n_splits,
-            n_genes,
-        )
+        candidates = expression.of_genes(np.flatnonzero(source.candidates))
+        return split_genes(self.tree, candidates, leaves[leaves >= 0], n_splits, n_genes)
+
+    def level_names(self, level: Level) -> tuple[np.ndarray, list[str]]:
+        """Each leaf's cluster at a level, and what ``obs`` now calls those clusters.
+
+        If its column has been dropped, merged or divided, they get the names that a fit gives.
+        """
+        taxonomy, column = self.model.taxonomy, self.key + LEVELS[level]
+        sizes = np.bincount(self.leaves[self.leaves >= 0], minlength=taxonomy.n_leaves)
+        of_leaf, names = name_level(taxonomy, level, sizes)
+        if column not in self.adata.obs or (grouping := self.grouping_if_whole(column)) is None:
+            return of_leaf, names
+        pairs = np.unique(np.c_[of_leaf, grouping.of_leaf][grouping.of_leaf >= 0], axis=0)
+        now = {group: grouping.names[place] for group, place in pairs.tolist()}
+        renamed = [now.get(group, name) for group, name in enumerate(names)]
+        is_clear = len(now) == len(pairs) and len(set(renamed)) == len(names)
+        return of_leaf, renamed if is_clear else names
+
+    def confidence(self, rows: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
+        """For other labels of some fitted cells. None if the graph or the embedding is gone."""
+        graph, embedding = f"{self.key}_connectivities", f"X_{self.key}"
+        if graph not in self.adata.obsp or embedding not in self.adata.obsm:
+            return None
+        edges = as_csr(self._slot("obsp", graph)[rows])
+        edges = edges if len(rows) == edges.shape[1] else as_csr(edges[:, rows])
+        return label_confidence(edges, np.asarray(self._slot("obsm", embedding)[rows]), codes)
 
     def options(self) -> FitOptions:
         """The fit's own, pointed at wherever its matrix is now."""

@@ -24,6 +24,8 @@ from .._model.fingerprints import fingerprints_of
 from .._model.model import Model
 from .._sccfib.fit import SccfibSettings
 from .._sccfib.model import SccfibModel
+from .._taxonomy.levels import Taxonomy
+from .._taxonomy.tree import Tree
 from .._transfer.reference import Reference
 
 FORMAT_VERSION = 2
@@ -163,7 +165,7 @@ def _from_format_1(old: Entries, params: Entries) -> Entries:
     }
     if old["method"] == "igclaps":
         return new | {
-            "taxonomy": {"leaf_clusters": old["leaf_clusters"], "tree": None, "threshold": None},
+            "taxonomy": pack(Taxonomy(old["leaf_clusters"])),
             "fingerprints": None,
             "sample_inputs": old["reference_inputs"],
             "sample_context": old["reference_context"],
@@ -171,10 +173,14 @@ def _from_format_1(old: Entries, params: Entries) -> Entries:
         }
     holds_every_cell = len(sample["leaves"]) != _FORMAT_1_LARGEST_SAMPLE
     return new | {
-        "taxonomy": {
-            "tree": _some(old, "merges", "strengths"),
-            **_some(old, "leaf_clusters", "threshold"),
-        },
+        "taxonomy": pack(
+            Taxonomy(
+                old["leaf_clusters"],
+                Tree(old["merges"]),
+                evidence=old["strengths"],
+                threshold=old["threshold"],
+            )
+        ),
         "fingerprints": fingerprints_of(sample["components"]) if holds_every_cell else None,
         **_some(params, "alpha", "beta"),
         **_some(old, "objective", "gene_sums", "graph_view"),

@@ -12,6 +12,8 @@ from scipy import sparse
 
 from .._graph.weights import Graph
 from .._model.clustering import Clustering, Settings
+from .._taxonomy.levels import LEVELS
+from .._taxonomy.naming import name_level
 from .batches import write_batches
 from .inputs import FitOptions, read_labels
 from .rankings import RANKING_METHODS
@@ -29,10 +31,9 @@ def spread(values: np.ndarray, rows: np.ndarray, n_obs: int, fill: float) -> np.
 
 
 def cluster_labels(
-    adata: AnnData, codes: np.ndarray, rows: np.ndarray, request: FitOptions
+    adata: AnnData, codes: np.ndarray, names: list[str], rows: np.ndarray, request: FitOptions
 ) -> pd.Categorical:
-    """Numbers as strings. Under ``restrict_to``, "3,0", "3,1", ... replace what they split."""
-    names = [str(code) for code in range(codes.max() + 1)]
+    """Under ``restrict_to``, "3,0", "3,1", ... replace what they split."""
     codes = spread(codes, rows, adata.n_obs, -1)
     if request.restrict_to is None:
         return pd.Categorical.from_codes(codes, names)
@@ -118,8 +119,7 @@ def write_clustering(
         "resolution": resolution,
         "n_clusters": model.taxonomy.n_clusters,
     }
-    write_labels(adata, key, cluster_labels(adata, result.labels, rows, request))
-    adata.obs[f"{key}_confidence"] = spread(result.confidence, rows, adata.n_obs, np.nan)
+    _write_levels(adata, key, request, result)
     adata.obs[f"{key}_leaf"] = spread(result.leaves.astype(np.int32), rows, adata.n_obs, -1)
     write_graph(adata, key, result.cells.graph, result.embedding, rows, params)
     adata.uns[key] |= {
@@ -135,4 +135,26 @@ def write_clustering(
         logging.warning(
             "No structure beyond depth and noise was found, so all cells form one cluster. "
             "To split them anyway, pass n_clusters or a resolution above 1."
+        )
+
+
+def _write_levels(adata: AnnData, key: str, request: FitOptions, result: Clustering) -> None:
+    rows, taxonomy = result.cells.expression.rows, result.taxonomy
+    sizes, columns = np.bincount(result.leaves), {}
+    for level in taxonomy.counts:
+        of_leaf, names = name_level(taxonomy, level, sizes)
+        codes = of_leaf[result.leaves]
+        confidence = result.confidence if level == "default" else result.confidence_of(codes)
+        # All are made before any is written, as one may replace the column of ``restrict_to``.
+        columns[level] = cluster_labels(adata, codes, names, rows, request), confidence
+    for level, ending in LEVELS.items():
+        # An earlier fit under this key may have had levels that this one lacks.
+        if level not in columns and f"{key}{ending}_confidence" in adata.obs:
+            stale = [key + ending, f"{key}{ending}_confidence"]
+            adata.obs = adata.obs.drop(columns=stale, errors="ignore")
+    for level in sorted(columns, key=lambda level: LEVELS[level]):
+        labels, confidence = columns[level]
+        write_labels(adata, key + LEVELS[level], labels)
+        adata.obs[f"{key}{LEVELS[level]}_confidence"] = spread(
+            confidence, rows, adata.n_obs, np.nan
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import sparse
@@ -11,19 +11,19 @@ from scipy import sparse
 from .._batches.alignment import Verdict
 from .._batches.correction import Batches, correct_batches
 from .._batches.genes import genes_free_of_shift
-from .._expression.components import FEW_CELLS, Projection, fit_projection
-from .._expression.genes import GeneMoments, even_weights, gene_moments, weigh_genes
+from .._expression.components import Projection, find_axes
+from .._expression.genes import GeneMoments, best_genes, gene_moments, gene_weights
 from .._expression.matrix import Expression
 from .._graph import dense_enhancement
-from .._graph.communities import find_communities
 from .._graph.enhancement import enhanced_neighbors
-from .._graph.neighbors import NeighborIndex, Neighbors, find_neighbors, unit_rows
+from .._graph.neighbors import NeighborIndex, Neighbors
 from .._graph.weights import Graph, shared_neighbor_graph, with_self_loops
 from .._sparse import as_csr, normalize_rows, product, select_columns
+from .branches import with_branch_axes
 from .recipe import EmbeddingRecipe
-from .sampling import sample_cells
+from .sampling import sample_cells, without_copies
 
-_FLAT_SPECTRUM = 16
+_FLAT_SPECTRUM = 8
 
 
 @dataclass(frozen=True)
@@ -100,25 +100,28 @@ def link_points(points: np.ndarray, recipe: EmbeddingRecipe, k: int) -> Neighbor
 
 
 def embed_cells(inputs: FitData, recipe: EmbeddingRecipe, n_neighbors: int) -> EmbeddedCells:
-    expression, recipe = inputs.expression, recipe.for_cells(inputs.expression.n_cells)
+    expression = inputs.expression
+    recipe.check_size(expression.n_cells)
     if recipe.target_sum is not None:
         expression = replace(expression, target_sum=recipe.target_sum)
     moments, candidates = _measure_genes(expression, inputs, recipe)
-    weights = weigh_genes(moments, candidates, recipe.gene_sets)
-    genes = candidates if recipe.all_genes else np.flatnonzero(weights)
+    # More cells hold more types, with more markers.
+    growth = 1 + recipe.unsampled_share(expression.n_cells) / 2
+    chosen = best_genes(moments, candidates, recipe.gene_score, round(growth * recipe.n_genes))
+    genes = candidates if recipe.all_genes else chosen
 
     sample = np.arange(expression.n_cells)
-    is_large = expression.n_cells > recipe.sample_size
-    if is_large and inputs.graph is None:
+    if expression.n_cells > recipe.sample_size and inputs.graph is None:
         sample, genes = sample_cells(expression, moments, candidates, genes, recipe)
     expression = expression.of_genes(genes)
-    # Many cells hold small types, which are fainter than the noise of one heavy gene.
-    weights = even_weights(moments.variance[genes]) if is_large else weights[genes]
+    weighed = np.isin(genes, chosen) | (not recipe.all_genes)
+    weights = np.zeros(len(genes))
+    weights[weighed] = gene_weights(moments.variance[genes[weighed]], even=recipe.even_genes)
     logged = expression.of_cells(sample).load()
+    if recipe.weighted and inputs.graph is None and inputs.embedding is None:
+        sample, logged = without_copies(sample, logged)
 
-    projection, projected = _project(logged, weights, recipe)
-    if len(sample) < expression.n_cells:
-        projected = np.vstack(list(expression.map(projection)))
+    projection, projected = _project(expression, logged, weights, recipe)
     components = projected
     if inputs.embedding is not None:
         components = for_cosines(inputs.embedding)
@@ -183,39 +186,32 @@ def _measure_genes(
 
 
 def _project(
-    logged: sparse.csr_matrix, weights: np.ndarray, recipe: EmbeddingRecipe
+    expression: Expression, logged: sparse.csr_matrix, weights: np.ndarray, recipe: EmbeddingRecipe
 ) -> tuple[Projection, np.ndarray]:
-    def fit(count: int, *, emphasize: bool) -> tuple[Projection, np.ndarray]:
-        projection = fit_projection(
-            logged,
-            weights,
-            count,
-            iterations=recipe.iterations,
-            emphasize=emphasize,
-            equal_cells=recipe.equal_cells,
-        )
-        return projection, projection(logged)
-
-    projection, components = fit(recipe.n_components, emphasize=recipe.emphasize)
-    if recipe.emphasize and (needed := _components_needed(components)) > components.shape[1]:
-        projection, components = fit(needed, emphasize=False)
+    """Fitted on the sample, whose values are ``logged``, and applied to all cells."""
+    find = partial(find_axes, logged, weights, equal_cells=recipe.equal_cells)
+    axes = find(recipe.n_components)
+    # Unrelated types take a component each, and show as a flat spectrum that is all signal.
+    while (
+        recipe.emphasis > 0
+        and axes.signal[-1] > 0
+        and axes.shares[0] < _FLAT_SPECTRUM * axes.shares[-1]
+        and 4 * len(axes.shares) < min(*logged.shape, 500)
+    ):
+        axes = find(2 * len(axes.shares))
+    projection = axes.projection(weights, axes.emphasis() ** recipe.emphasis)
+    # Where the last components are noise, more cells can show what the sample could not.
+    if (
+        recipe.emphasis == 1
+        and expression.n_cells >= 2 * recipe.sample_size
+        and axes.signal[-1] < 0
+    ):
+        projection = with_branch_axes(expression, weights, axes, recipe.sample_size)
+    components = _apply(projection, expression, logged)
     if not recipe.lift:
         return projection, components
     height = np.float32(recipe.lift * np.median(np.linalg.norm(components, axis=1)))
     return projection.lifted(height), np.pad(components, ((0, 0), (0, 1)), constant_values=height)
-
-
-def _components_needed(components: np.ndarray) -> int:
-    """Unrelated types take a component each. They show as a flat spectrum and many communities."""
-    variances = unit_rows(components).var(axis=0)
-    if len(components) < FEW_CELLS or variances[0] > _FLAT_SPECTRUM * variances[-1]:
-        return 0
-    graph = shared_neighbor_graph(
-        find_neighbors(components[:: -(-len(components) // 8000)], 10).edges()
-    )
-    count = int(find_communities(graph, 1, np.random.default_rng(0)).max()) + 1
-    # The smallest types are not among those yet, so leave room for them.
-    return min(3 * count, 100) if 2 * count >= len(variances) else 0
 
 
 def for_cosines(embedding: np.ndarray) -> np.ndarray:

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from .._expression.genes import GeneSet
+from .._expression.genes import GeneScore
 
 
 @dataclass(frozen=True)
 class EmbeddingRecipe:
-    gene_sets: tuple[GeneSet, ...] = (
-        GeneSet("excess", 1000, 0.5),
-        GeneSet("dispersion", 2000, 0.5),
-        GeneSet("ratio", 1000, 1.0),
-    )
+    gene_score: GeneScore = "excess"
+    n_genes: int = 3000
+    #: Give each gene about the same variance.
+    even_genes: bool = True
     #: Keep every detected gene for the method, not only those that the components use.
     all_genes: bool = False
     min_cells: int = 3
     #: None scales cells to a total that suits their depth.
     target_sum: float | None = None
-    n_components: int = 40
-    iterations: int = 3
+    n_components: int = 56
     equal_cells: bool = True
-    emphasize: bool = True
+    #: How far components are scaled by their share of signal, from 0 to 1.
+    emphasis: float = 1.0
     #: The constant last component, over the typical length of the others. 0 adds none.
-    lift: float = 1.0
+    lift: float = 1.5
     similarity: Literal["cosine", "pearson"] = "cosine"
     enhance: bool = False
     weighted: bool = True
@@ -38,16 +37,16 @@ class EmbeddingRecipe:
     #: Refuse more cells than this.
     max_cells: int | None = None
 
-    def for_cells(self, n_cells: int) -> EmbeddingRecipe:
-        """Many cells hold small types, which take more and better-converged components."""
+    def unsampled_share(self, n_cells: int) -> float:
+        """Whatever differs for an atlas grows with this, so that no size is a step."""
+        return max(1 - self.sample_size / n_cells, 0)
+
+    def check_size(self, n_cells: int) -> None:
         if self.max_cells is not None and n_cells > self.max_cells:
             raise ValueError(
                 f"flavor='paper' takes at most {self.max_cells:,} cells, and there are "
                 f"{n_cells:,}. Use the default flavor, or choose cells with mask_obs."
             )
-        if n_cells <= self.sample_size:
-            return self
-        return replace(self, n_components=56, iterations=6)
 
 
 PAPER_LIMIT = 15_000
@@ -62,4 +61,4 @@ PAPER_GRAPH = EmbeddingRecipe(
 
 
 def default_neighbors(n_cells: int, n_clusters: int | None = None) -> int:
-    return int(np.clip(np.sqrt(n_cells) / 2, 5, 15))
+    return int(np.clip(np.sqrt(n_cells) / 2, 5, 10))

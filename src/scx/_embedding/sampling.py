@@ -8,7 +8,7 @@ from scipy import sparse
 from .._expression.components import column_means, distances_from, fit_projection
 from .._expression.genes import GeneMoments, running_median
 from .._expression.matrix import Expression
-from .._sparse import select_columns
+from .._sparse import as_csr, product, select_columns
 from .recipe import EmbeddingRecipe
 
 _UNUSUAL_SHARE = 0.1
@@ -41,13 +41,26 @@ def sample_cells(
         return distances_from(chunk, mean, scale) - explained
 
     excess = _for_depth(np.concatenate(list(expression.map(unexplained))), expression.detected)
-    unusual = _first(-excess, 1 + int(_UNUSUAL_SHARE * size * (1 - size / expression.n_cells)))
+    beyond = recipe.unsampled_share(expression.n_cells)
+    unusual = _first(-excess, 1 + int(_UNUSUAL_SHARE * size * beyond))
     priority[unusual] = -1
 
     others = np.setdiff1d(candidates, genes)
     rise = column_means(expression.of_cells(unusual).load()) - mean
-    marking = others[_first(-rise[others] / np.sqrt(moments.variance[others]), _RARE_GENES)]
+    rise = rise[others] / np.sqrt(moments.variance[others])
+    marking = others[_first(-rise, int(_RARE_GENES * beyond))]
     return _first(priority, size), np.union1d(genes, marking)
+
+
+def without_copies(
+    sample: np.ndarray, logged: sparse.csr_matrix
+) -> tuple[np.ndarray, sparse.csr_matrix]:
+    """Each distinct cell once. Copies of one cell would pass for a tight little population."""
+    probe = np.random.default_rng(0).standard_normal((logged.shape[1], 2))
+    first = np.sort(np.unique(product(logged, probe).view(np.int64), return_index=True)[1])
+    if len(first) in (1, len(sample)):
+        return sample, logged
+    return sample[first], as_csr(logged[first])
 
 
 def sample_groups(groups: np.ndarray, limit: int | None) -> np.ndarray:

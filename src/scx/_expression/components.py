@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
 from .._sparse import as_csr, product, row_sums, with_values
 
-FEW_CELLS = 500
-_LEADING_COMPONENTS, _LEADING_WEIGHT = 15, 1.4
+# The edge of the noise is an estimate, so a component under it keeps this much of its weight.
+_DOUBTFUL_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
@@ -42,59 +43,96 @@ def distances_from(values: sparse.csr_matrix, mean: np.ndarray, weights: np.ndar
     return np.maximum(row_sums(with_values(values, own)) + float(mean**2 @ squared), 1e-12)
 
 
+@dataclass(frozen=True)
+class Axes:
+    """Principal axes of the weighted genes."""
+
+    mean: np.ndarray
+    #: Genes by components, orthonormal.
+    vectors: np.ndarray
+    #: Each one's share of the variance, and the most that independent genes would give.
+    shares: np.ndarray
+    noise_edge: float
+
+    @property
+    def signal(self) -> np.ndarray:
+        """How much of each component's variance is beyond noise. It is negative under the edge."""
+        return 1 - self.noise_edge / self.shares
+
+    def emphasis(self) -> np.ndarray:
+        """A scale for each component, or the many that are noise would outvote the signal."""
+        last = self.shares[-1]
+        # However faint the data, two components stay, to find neighbours in.
+        edge = min(max(self.noise_edge, last), self.shares[:3].min())
+        signal = np.maximum(1 - edge / self.shares, _DOUBTFUL_WEIGHT * (1 - last / self.shares))
+        return np.sqrt(signal + 1e-6)
+
+    def projection(self, weights: np.ndarray, scales: np.ndarray | float = 1) -> Projection:
+        loadings = np.ascontiguousarray(self.vectors * scales * weights[:, None], np.float32)
+        return Projection(self.mean, loadings, np.zeros(loadings.shape[1], np.float32))
+
+
 def fit_projection(
+    values: sparse.csr_matrix, weights: np.ndarray, n_components: int, **options: Any
+) -> Projection:
+    """Onto the axes of :func:`find_axes`, unscaled."""
+    return find_axes(values, weights, n_components, **options).projection(weights)
+
+
+def find_axes(
     values: sparse.csr_matrix,
     weights: np.ndarray,
     n_components: int,
     *,
     iterations: int = 3,
-    emphasize: bool = False,
     equal_cells: bool = True,
     ignore: np.ndarray | None = None,
-) -> Projection:
+    known: np.ndarray | None = None,
+) -> Axes:
     """Subspace iteration on the centred, weighted values, which are never made dense.
 
-    With ``equal_cells`` each cell counts as a unit vector, so that noisy cells do not pull
-    the axes their way. ``ignore`` holds orthonormal cell vectors to project out.
+    With ``equal_cells`` each cell counts as a unit vector, so that noisy cells do not pull the
+    axes their way. Orthonormal vectors over cells in ``ignore``, and over genes in ``known``, are
+    projected out.
     """
     mean, scale = column_means(values), weights.astype(np.float32)[:, None]
-    cell_weights = np.ones((values.shape[0], 1), np.float32)
-    if equal_cells:
-        cell_weights[:, 0] = 1 / np.sqrt(distances_from(values, mean, weights))
-    transposed = as_csr(values.T)
+    n_cells, distances = values.shape[0], distances_from(values, mean, weights)
+    cell_weights = 1 / np.sqrt(distances if equal_cells else np.full(n_cells, distances.mean()))
+    cell_weights, transposed = cell_weights.astype(np.float32)[:, None], as_csr(values.T)
 
     def forward(axes: np.ndarray) -> np.ndarray:
         cells = Projection(mean, axes * scale, np.zeros(width, np.float32))(values)
-        return without_ignored(cells) * cell_weights
-
-    def without_ignored(cells: np.ndarray) -> np.ndarray:
-        return cells if ignore is None else cells - ignore @ (ignore.T @ cells)
+        return _without(cells, ignore) * cell_weights
 
     # A fixed start: the components then depend on neither the seed nor the order of the cells.
     width = min(16 * -(-(n_components + 8) // 16), *values.shape)
     axes = np.random.default_rng(0).standard_normal((values.shape[1], width), np.float32)
-    for _ in range(iterations):
-        cells = without_ignored(forward(axes) * cell_weights)
-        axes = (product(transposed, cells) - np.outer(mean, cells.sum(axis=0))) * scale
-        axes = linalg.qr(axes, mode="economic", check_finite=False)[0]
+    axes = _without(axes, known)
+    for iteration in range(iterations):
+        cells = _without(forward(axes) * cell_weights, ignore)
+        moved = (product(transposed, cells) - np.outer(mean, cells.sum(axis=0))) * scale
+        if iteration:
+            # A shift by half the least variance widens the lead of the axes that are sought.
+            moved -= axes * (np.linalg.eigvalsh(axes.T @ moved)[0] / 2)
+        axes = linalg.qr(_without(moved, known), mode="economic", check_finite=False)[0]
     cells = forward(axes).astype(float)
     variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(cells.T @ cells))
-    rotation = rotation[:, :n_components]
-    if emphasize:
-        rotation = rotation * _emphasis(
-            np.maximum(variances[:n_components], 1e-12), values.shape[0]
-        )
-    axes = axes @ rotation.astype(np.float32)
+    axes = axes @ rotation[:, :n_components].astype(np.float32)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return Projection(mean, np.ascontiguousarray(axes * scale), np.zeros(axes.shape[1], np.float32))
+    shares = np.maximum(variances[:n_components] / n_cells, 1e-12)
+    squares = row_sums(with_values(transposed, transposed.data**2)) / n_cells
+    gene_variances = np.maximum(squares - mean**2, 1e-12) * weights**2
+    return Axes(mean, axes, shares, _noise_edge(shares, gene_variances, n_cells))
 
 
-def _emphasis(variances: np.ndarray, n_cells: int) -> np.ndarray:
-    """Favour the leading components, which hold the broad types.
+def _without(vectors: np.ndarray, basis: np.ndarray | None) -> np.ndarray:
+    return vectors if basis is None else vectors - basis @ (basis.T @ vectors)
 
-    Where cells are few and even the first barely rises above the last, the many that are noise
-    would outvote it, so each is also scaled by its share of signal.
+
+def _noise_edge(shares: np.ndarray, gene_variances: np.ndarray, n_cells: int) -> float:
+    """The largest share of the variance that a component of independent genes would have.
+
+    This is the edge of the Marchenko-Pastur law, for what the components' ``shares`` leave over.
     """
-    damping = np.interp(variances[0] / variances[-1], [4, 8], [0.95, 0]) * (n_cells < FEW_CELLS)
-    leading = np.where(np.arange(len(variances)) < _LEADING_COMPONENTS, _LEADING_WEIGHT, 1)
-    return leading * (1 - damping * variances[-1] / variances)
+    noise = min((1 - shares.sum()) / max(1 - len(shares) / n_cells, 0.01), 1)
+    return noise * (n_cells**-0.5 + np.linalg.norm(gene_variances) / gene_variances.sum()) ** 2

@@ -12,6 +12,8 @@ from scipy import sparse
 from .matrix import Expression, linear
 
 _TINY = 1e-12
+#: Variance beyond the trend of genes with a like mean, or scanpy's normalised dispersion.
+GeneScore = Literal["excess", "dispersion"]
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,6 @@ class GeneMoments:
     linear_variance: np.ndarray
 
 
-@dataclass(frozen=True)
-class GeneSet:
-    """The ``size`` best genes by ``score``, each divided by its deviation to a ``power``."""
-
-    score: Literal["excess", "ratio", "dispersion"]
-    size: int
-    power: float
-
-
 def gene_moments(expression: Expression) -> GeneMoments:
     def add(chunk: sparse.csr_matrix, sums: np.ndarray) -> None:
         _add_powers(chunk.indices, chunk.data, linear(chunk).data, sums)
@@ -44,35 +37,24 @@ def gene_moments(expression: Expression) -> GeneMoments:
     return GeneMoments(total[:, 0], mean[:, 0], variance[:, 0], mean[:, 1], variance[:, 1])
 
 
-def weigh_genes(
-    moments: GeneMoments, candidates: np.ndarray, gene_sets: tuple[GeneSet, ...]
+def best_genes(
+    moments: GeneMoments, candidates: np.ndarray, score: GeneScore, count: int
 ) -> np.ndarray:
-    """A weight per gene, zero outside the sets. Each set adds the same total variance."""
-    squared = np.zeros(len(moments.mean))
-    for gene_set in gene_sets:
-        scores = _score(moments, candidates, gene_set.score)
-        chosen = candidates[np.argsort(-scores, kind="stable")[: gene_set.size]]
-        squared[chosen] += _squared_weights(moments.variance[chosen], gene_set.power)
-    return np.sqrt(squared / len(gene_sets))
-
-
-def even_weights(variance: np.ndarray) -> np.ndarray:
-    """Weights that give each gene about the same variance."""
-    return np.sqrt(_squared_weights(variance, 1))
-
-
-def _squared_weights(variance: np.ndarray, power: float) -> np.ndarray:
-    # The floor keeps genes seen in a handful of cells from drawing a component each.
-    weights = (variance + 0.1 * np.median(variance)) ** -power
-    return weights / (weights * variance).sum()
-
-
-def _score(moments: GeneMoments, genes: np.ndarray, score: str) -> np.ndarray:
+    """In ascending order."""
     if score == "dispersion":
-        return _standardised_dispersion(moments.linear_mean[genes], moments.linear_variance[genes])
-    variance = moments.variance[genes]
-    trend = np.exp(running_median(np.log(moments.mean[genes]), np.log(variance)))
-    return variance - trend if score == "excess" else variance / trend
+        mean, variance = moments.linear_mean[candidates], moments.linear_variance[candidates]
+        scores = _standardised_dispersion(mean, variance)
+    else:
+        level, variance = np.log(moments.mean[candidates]), moments.variance[candidates]
+        scores = variance - np.exp(running_median(level, np.log(variance)))
+    return np.sort(candidates[np.argsort(-scores, kind="stable")[:count]])
+
+
+def gene_weights(variance: np.ndarray, *, even: bool) -> np.ndarray:
+    """Weights that give a total variance of 1, and if ``even`` each gene about as much of it."""
+    # The floor keeps genes seen in a handful of cells from drawing a component each.
+    squared = 1 / (variance + 0.1 * np.median(variance)) if even else np.ones(len(variance))
+    return np.sqrt(squared / (squared * variance).sum())
 
 
 def running_median(x: np.ndarray, y: np.ndarray) -> np.ndarray:

@@ -12,8 +12,9 @@ from sklearn.metrics import silhouette_score
 
 from .._embedding.cells import EmbeddedCells, FitData, embed_cells
 from .._model.clustering import Clustering
+from .._taxonomy.draft import draft_taxonomy
+from .._taxonomy.leaves import Leaves
 from .._taxonomy.levels import Taxonomy
-from .._taxonomy.start import find_start
 from .model import IgclapsModel
 from .recipe import RECIPES, IgclapsRecipe
 
@@ -62,15 +63,16 @@ class IgclapsSettings:
             cells: EmbeddedCells = embedded(
                 self.given_n_neighbors or recipe.neighbors_for(data.expression.n_cells, count)
             )
-            rng, start = np.random.default_rng(seed), None
-            if recipe.start is not None:
-                start = find_start(cells, recipe.start, count, resolution or 1, rng)
-            labels = None if start is None else start.labels
-            learned = learn(cells, recipe, labels, count, truth=truth, device=on_device, rng=rng)
+            rng, start, threshold = np.random.default_rng(seed), None, None
+            if recipe.taxonomy is not None:
+                leaves = Leaves.find(cells, recipe.taxonomy, count or 2, rng)
+                draft = draft_taxonomy(leaves, recipe.taxonomy.rule, count, resolution or 1)
+                start, threshold = draft.labels, draft.taxonomy.threshold
+            learned = learn(cells, recipe, start, count, truth=truth, device=on_device, rng=rng)
             return Clustering(
                 cells=cells,
                 leaves=learned.labels,
-                taxonomy=Taxonomy(np.arange(learned.labels.max() + 1), None, None),
+                taxonomy=Taxonomy(np.arange(learned.labels.max() + 1), threshold=threshold),
                 embedding=learned.embedding,
                 start=start,
                 make_model=partial(

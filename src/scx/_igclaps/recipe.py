@@ -6,8 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from .._embedding.recipe import PAPER_LIMIT, EmbeddingRecipe, default_neighbors
-from .._expression.genes import GeneSet
-from .._taxonomy.start import StartRecipe
+from .._taxonomy.leaves import TaxonomyRecipe
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Architecture:
 class IgclapsRecipe:
     embedding: EmbeddingRecipe = field(default_factory=EmbeddingRecipe)
     #: None trains from random weights.
-    start: StartRecipe | None = field(default_factory=StartRecipe)
+    taxonomy: TaxonomyRecipe | None = field(default_factory=TaxonomyRecipe)
     neighbors_for: Callable[[int, int | None], int] = default_neighbors
     architecture: Architecture = field(default_factory=Architecture)
     #: Learn the map from genes, or only a map from their fixed components.
@@ -76,17 +75,18 @@ RECIPES = {
     "scx": IgclapsRecipe(),
     "paper": IgclapsRecipe(
         embedding=EmbeddingRecipe(
-            gene_sets=(GeneSet("dispersion", 3000, 0),),
+            gene_score="dispersion",
+            even_genes=False,
             min_cells=5,
             target_sum=1e6,
             n_components=100,
             equal_cells=False,
-            emphasize=False,
+            emphasis=0,
             lift=0,
             weighted=False,
             max_cells=PAPER_LIMIT,
         ),
-        start=None,
+        taxonomy=None,
         neighbors_for=_paper_neighbors,
         architecture=Architecture(head_width=32, attention_dropout=0.5, n_encoders=2),
         train_gene_weights=True,

@@ -13,7 +13,6 @@ import pandas as pd
 from .._embedding.cells import EmbeddedCells, FitData
 from .._taxonomy.confidence import label_confidence
 from .._taxonomy.levels import Taxonomy
-from .._taxonomy.start import StartingPartition
 from .._transfer.profiles import Profiles
 from .fingerprints import fingerprints_of
 from .genes import ModelGenes
@@ -37,7 +36,8 @@ class Clustering:
     leaves: np.ndarray
     taxonomy: Taxonomy
     embedding: np.ndarray
-    start: StartingPartition | None
+    #: The sample's clusters before the method ran, unless it started at random.
+    start: np.ndarray | None
     #: The method's kind of model, with its own fields filled in.
     make_model: Callable[..., Model]
     #: Tables for the user, which go beside the model.
@@ -51,11 +51,14 @@ class Clustering:
 
     @property
     def structureless(self) -> bool:
-        return self.start is not None and self.start.structureless
+        return self.taxonomy.threshold is not None and self.taxonomy.n_clusters == 1
 
     @cached_property
     def confidence(self) -> np.ndarray:
-        return label_confidence(self.cells.graph.connectivities, self.cells.components, self.labels)
+        return self.confidence_of(self.labels)
+
+    def confidence_of(self, labels: np.ndarray) -> np.ndarray:
+        return label_confidence(self.cells.graph.connectivities, self.cells.components, labels)
 
     def model(
         self, columns: np.ndarray, gene_names: np.ndarray, candidates: np.ndarray | None
@@ -76,7 +79,7 @@ class Clustering:
                 detected=np.diff(cells.sample_logged.indptr),
                 leaves=self.leaves[sample].astype(np.int32),
                 confidence=self.confidence[sample],
-                start=None if self.start is None else self.start.labels.astype(np.int32),
+                start=None if self.start is None else self.start.astype(np.int32),
             ),
             taxonomy=self.taxonomy,
             fingerprints=fingerprints_of(self.embedding),

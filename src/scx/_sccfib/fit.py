@@ -13,13 +13,12 @@ from .._graph.weights import with_self_loops
 from .._model.clustering import Clustering
 from .._model.sample import SampleIndex
 from .._sparse import group_sums, normalize_rows
-from .._taxonomy.levels import fit_levels, order_by_size
-from .._taxonomy.start import find_start
+from .._taxonomy.draft import draft_taxonomy
+from .._taxonomy.leaves import Leaves
+from .._taxonomy.settling import are_drained, settle
 from .model import SccfibModel, merge_step
 from .partition import Run, Totals, best_run, join_views
 from .recipe import RECIPES, SccfibRecipe
-
-_SMALLEST_CLUSTER = 3
 
 
 @dataclass(frozen=True)
@@ -40,12 +39,25 @@ class SccfibSettings:
         recipe, rng = self.recipe, np.random.default_rng(seed)
         n_neighbors = recipe.neighbors_for(data.expression.n_cells, n_clusters)
         cells = embed_cells(data, recipe.embedding, n_neighbors)
-        start = find_start(cells, recipe.start, n_clusters, resolution or 1, rng)
+        found = Leaves.find(cells, recipe.taxonomy, n_clusters or 2, rng)
         graph_view = with_self_loops(cells.affinities)
         joint = join_views(cells.sample_logged, graph_view, self.alpha)
-        run = _draw_and_merge(joint, recipe, start.labels, rng, exact_count=n_clusters is not None)
-        labels = _label_all(cells, run, self.alpha, self.beta)
-        leaves, taxonomy = fit_levels(start, labels, cells.components, cells.sample)
+        if recipe.random_starts:
+            assert n_clusters is not None
+            starts = [rng.permutation(joint.shape[0]) % n_clusters for _ in range(self.n_init)]
+            run = best_run(joint, starts, self.beta, recipe.tolerance, rng)
+            found, clusters = found.within(run.labels)
+            draft, names = (
+                draft_taxonomy(found, recipe.taxonomy.rule, clusters=clusters),
+                np.arange(n_clusters),
+            )
+        else:
+            draft = draft_taxonomy(found, recipe.taxonomy.rule, n_clusters, resolution or 1)
+            run, names = _draw_and_merge(
+                joint, recipe, draft.labels, rng, exact_count=n_clusters is not None
+            )
+        labels = names[_label_all(cells, run, self.alpha, self.beta)]
+        leaves, taxonomy = settle(draft, labels, cells.components, cells.sample)
         gene_sums = group_sums(
             normalize_rows(cells.sample_logged), leaves[cells.sample], taxonomy.n_leaves
         )
@@ -54,7 +66,7 @@ class SccfibSettings:
             leaves=leaves,
             taxonomy=taxonomy,
             embedding=cells.components,
-            start=None if recipe.random_starts else start,
+            start=None if recipe.random_starts else draft.labels,
             make_model=partial(
                 SccfibModel,
                 alpha=self.alpha,
@@ -73,30 +85,27 @@ def _draw_and_merge(
     rng: np.random.Generator,
     *,
     exact_count: bool,
-) -> Run:
-    beta, n_clusters = recipe.resolved_beta(), start.max() + 1
-    starts = [
-        rng.permutation(len(start)) % n_clusters if recipe.random_starts else start
-        for _ in range(recipe.n_init)
-    ]
-    run = best_run(joint, starts, beta, recipe.tolerance, rng)
+) -> tuple[Run, np.ndarray]:
+    """The best run, and which of the ``start``'s clusters it has."""
+    beta, clusters = recipe.resolved_beta(), np.arange(start.max() + 1)
+    run = best_run(joint, [start] * recipe.n_init, beta, recipe.tolerance, rng)
     # Draw/merge cannot take a cluster's last cell, so one that it has drained is closed here.
     while (
         not exact_count
-        and (drained := run.totals.sizes < min(_SMALLEST_CLUSTER, run.totals.sizes.max())).any()
+        and (drained := are_drained(start, clusters[run.labels] == start)[clusters]).any()
     ):
-        if (~drained).sum() == 1:
+        if (~drained).sum() <= 1:
             # The caller asked for a split, or structure was found, so the start's must stand.
-            return Run(start, Totals.of(joint, start, len(drained)))
+            return Run(start, Totals.of(joint, start, start.max() + 1)), np.arange(start.max() + 1)
         kept = Totals(run.totals.sizes[~drained], run.totals.sums[~drained])
-        start, homeless = (np.cumsum(~drained) - 1)[run.labels], drained[run.labels]
-        start[homeless] = kept.gains(joint[homeless], beta).argmax(axis=1)
-        run = best_run(joint, [start], beta, recipe.tolerance, rng)
-    return run
+        labels, homeless = (np.cumsum(~drained) - 1)[run.labels], drained[run.labels]
+        labels[homeless] = kept.gains(joint[homeless], beta).argmax(axis=1)
+        run, clusters = best_run(joint, [labels], beta, recipe.tolerance, rng), clusters[~drained]
+    return run, clusters
 
 
 def _label_all(cells: EmbeddedCells, run: Run, alpha: float, beta: float) -> np.ndarray:
-    """Merge in the cells outside the sample, and number the clusters by size."""
+    """Merge in the cells outside the sample."""
     labels = np.full(cells.expression.n_cells, -1)
     labels[cells.sample] = run.labels
     if len(others := np.flatnonzero(labels < 0)):
@@ -106,4 +115,4 @@ def _label_all(cells: EmbeddedCells, run: Run, alpha: float, beta: float) -> np.
             lambda logged, points: merge(logged, index.nearest(points)), cells.components[others]
         )
         labels[others] = np.concatenate(list(merged))
-    return np.argsort(order_by_size(labels, len(run.totals.sizes)))[labels]
+    return labels

@@ -8,26 +8,26 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from .._embedding.recipe import PAPER_GRAPH, EmbeddingRecipe, default_neighbors
-from .._taxonomy.start import StartRecipe
+from .._taxonomy.leaves import TaxonomyRecipe
 
 
 @dataclass(frozen=True)
 class SccfibRecipe:
     embedding: EmbeddingRecipe = field(default_factory=EmbeddingRecipe)
     neighbors_for: Callable[[int, int | None], int] = default_neighbors
-    start: StartRecipe = field(default_factory=StartRecipe)
+    taxonomy: TaxonomyRecipe = field(default_factory=TaxonomyRecipe)
     #: Start from random balanced partitions. The ensemble then only supplies the merge tree.
     random_starts: bool = False
     n_init: int = 1
     alpha: float = 0.9
-    #: None nearly cancels the graph view's pull towards clusters of equal size.
+    #: None just outweighs the graph view's pull towards clusters of equal size.
     beta: float | None = None
     tolerance: float = 0.001
 
     def resolved_beta(self) -> float:
         if self.beta is not None:
             return self.beta
-        return np.inf if self.alpha == 1 else 1 / (0.9 * (1 - self.alpha))
+        return 1 / (0.92 - 0.9 * self.alpha)
 
 
 def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:

@@ -1,1 +1,1 @@
-"""The starting partition and the number of clusters, for both methods."""
+"""The tree of cell groups, the evidence for its splits, and its levels, for both methods."""

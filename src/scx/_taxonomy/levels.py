@@ -1,16 +1,20 @@
-"""Fit the merge tree around a method's final labels, so that they are one of its levels."""
+"""A fit's taxonomy: its tree, the evidence for each split, and its three levels."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
 from .._graph.neighbors import unit_rows
 from .._sparse import one_hot
 from .._threads import blocks
-from .start import StartingPartition
 from .tree import Tree
+
+Level = Literal["broad", "default", "fine"]
+#: The ending of each level's column in ``obs``.
+LEVELS: dict[Level, str] = {"broad": "_broad", "default": "", "fine": "_fine"}
 
 
 @dataclass(frozen=True)
@@ -18,10 +22,16 @@ class Taxonomy:
     """How a fit's leaves, its smallest groups of cells, make up its clusters and its tree."""
 
     leaf_clusters: np.ndarray
-    #: None where the leaves are the clusters, with nothing above them.
-    tree: Tree | None
-    #: The strength that a split needed to be kept.
-    threshold: float | None
+    #: None where the leaves are the clusters, with nothing above them. Each level is a cut of it.
+    tree: Tree | None = None
+    #: By split: the highest evidence at it or under it, and its place in ``KINDS``.
+    evidence: np.ndarray | None = None
+    kinds: np.ndarray | None = None
+    #: The evidence that a split needed for the default level, unless a count was asked for.
+    threshold: float | None = None
+    #: The number of clusters at the other two levels.
+    n_broad: int | None = None
+    n_fine: int | None = None
 
     @property
     def n_leaves(self) -> int:
@@ -31,16 +41,36 @@ class Taxonomy:
     def n_clusters(self) -> int:
         return int(self.leaf_clusters.max()) + 1
 
-    def cut(self, n_clusters: int, leaves: np.ndarray) -> np.ndarray:
-        """The cluster of each cell in ``leaves``, when they form ``n_clusters``, by size."""
+    @property
+    def counts(self) -> dict[Level, int]:
+        """The number of clusters at each level that the fit has."""
+        counts = (self.n_broad, self.n_clusters, self.n_fine)
+        return {level: n for level, n in zip(LEVELS, counts, strict=True) if n is not None}
+
+    def level(self, level: Level) -> np.ndarray:
+        """Each leaf's cluster."""
+        if level == "default":
+            return self.leaf_clusters
         assert self.tree is not None
-        present, place = np.unique(leaves, return_inverse=True)
-        groups = self.tree.cut(n_clusters, present)
-        # Number them in the fitted order first, so that clusters of equal size keep their names.
-        fitted = np.zeros(n_clusters, int)
-        fitted[groups] = self.leaf_clusters[present]
-        codes = np.argsort(np.argsort(fitted, kind="stable"))[groups][place]
-        return np.argsort(order_by_size(codes, n_clusters))[codes]
+        return self.tree.cut(self.counts[level])
+
+    def among(self, leaves: np.ndarray) -> Taxonomy:
+        """Over some of the ``leaves``, in ascending order. Their clusters keep their numbers."""
+        assert self.tree is not None
+        tree, splits = self.tree.among(leaves)
+        left = {
+            level: 1 + int((splits >= self.n_leaves - count).sum())
+            for level, count in self.counts.items()
+        }
+        return replace(
+            self,
+            leaf_clusters=self.leaf_clusters[leaves],
+            tree=tree,
+            evidence=None if self.evidence is None else self.evidence[splits],
+            kinds=None if self.kinds is None else self.kinds[splits],
+            n_broad=left.get("broad"),
+            n_fine=left.get("fine"),
+        )
 
 
 def order_by_size(labels: np.ndarray, n_clusters: int) -> np.ndarray:
@@ -48,31 +78,9 @@ def order_by_size(labels: np.ndarray, n_clusters: int) -> np.ndarray:
     return np.argsort(-np.bincount(labels, minlength=n_clusters), kind="stable")
 
 
-def fit_levels(
-    start: StartingPartition, labels: np.ndarray, components: np.ndarray, sample: np.ndarray
-) -> tuple[np.ndarray, Taxonomy]:
-    """Each cell's leaf, and the taxonomy of those leaves.
-
-    A leaf goes to the cluster with most of its cells. The others join that cluster's nearest.
-    """
-    fitted = labels[sample]
-    counts = (one_hot(start.leaves).T @ one_hot(fitted)).toarray()
-    kept = np.zeros(counts.shape, bool)
-    kept[np.arange(len(counts)), counts.argmax(axis=1)] = True
-    leafless = np.flatnonzero(~kept.any(axis=0))
-    kept[counts[:, leafless].argmax(axis=0), leafless] = True
-    origin, clusters = np.nonzero(kept)
-
-    number = np.full(counts.shape, -1)
-    number[kept] = np.arange(len(origin))
-    leaves = np.full(len(labels), -1)
-    leaves[sample] = number[start.leaves, fitted]
-    placed, loose = np.flatnonzero(leaves >= 0), np.flatnonzero(leaves < 0)
-    leaves[loose] = nearest_leaves(
-        components[loose], labels[loose], components[placed], leaves[placed], clusters
-    )
-    tree = Tree.build(start.log_strengths[origin][:, origin], clusters)
-    return leaves, Taxonomy(clusters, tree, start.threshold)
+def number_by_size(sizes: np.ndarray) -> np.ndarray:
+    """A new number for each cluster: 0 for the largest."""
+    return np.argsort(np.argsort(-sizes, kind="stable"))
 
 
 def nearest_leaves(

@@ -75,6 +75,7 @@ def clusters(
             share = linear_profiles(expression, cells.codes)[:, mitochondrial].sum(axis=1)
 
     confidence = adata.obs.get(f"{key}_confidence", pd.Series(np.nan, adata.obs_names))
+    confidence = adata.obs.get(f"{groupby or key}_confidence", confidence)
     by_cluster = pd.DataFrame(
         {
             "confidence": confidence.to_numpy()[expression.rows],

@@ -12,7 +12,7 @@ from .._anndata.entry import public
 from .._anndata.graphs import read_graph, read_graph_record
 from .._anndata.inputs import read_labels
 
-_RECOVERED_F1 = 0.7
+_RECOVERED_F1, _SCORED_CELLS = 0.7, 10
 
 
 @public
@@ -30,7 +30,13 @@ def agreement(adata: AnnData, truth: str, keys: str | Sequence[str]) -> pd.DataF
     -------
     A row per column: `ARI`, `NMI`, `AMI`, `FMI`, `V-measure`, `accuracy` under the best one-to-one
     matching, the share of known types `recovered` by some cluster at an F1 of 0.7 or more,
-    `n_clusters` and `n_cells`.
+    `type F1`, `named F1`, `n_clusters` and `n_cells`.
+
+    ARI rewards getting the largest types right. The two F1 scores weigh every type alike: they are
+    means over the types with 10 cells or more (or the median type's size, if that is smaller).
+    `type F1` takes the one cluster that matches a type best, so it punishes both joining and
+    splitting types. `named F1` first names each cluster after its commonest type, so it punishes
+    only joining: read it beside `n_clusters`.
 
     Examples
     --------
@@ -47,7 +53,7 @@ def agreement(adata: AnnData, truth: str, keys: str | Sequence[str]) -> pd.DataF
             raise ValueError(f"No cell has a label in both obs[{truth!r}] and obs[{key!r}].")
         pair = known[both], found[both]
         counts = metrics.cluster.contingency_matrix(*pair)
-        f1 = 2 * counts / (counts.sum(axis=1, keepdims=True) + counts.sum(axis=0))
+        type_f1, named_f1 = f1_scores(counts)
         rows[key] = {
             "ARI": metrics.adjusted_rand_score(*pair),
             "NMI": metrics.normalized_mutual_info_score(*pair),
@@ -55,7 +61,9 @@ def agreement(adata: AnnData, truth: str, keys: str | Sequence[str]) -> pd.DataF
             "FMI": metrics.fowlkes_mallows_score(*pair),
             "V-measure": metrics.v_measure_score(*pair),
             "accuracy": counts[linear_sum_assignment(-counts)].sum() / both.sum(),
-            "recovered": np.mean(f1.max(axis=1) >= _RECOVERED_F1),
+            "recovered": np.mean(_f1(counts).max(axis=1) >= _RECOVERED_F1),
+            "type F1": type_f1,
+            "named F1": named_f1,
             "n_clusters": counts.shape[1],
             "n_cells": both.sum(),
         }
@@ -70,7 +78,7 @@ def edge_purity(adata: AnnData, truth: str, *, neighbors_key: str = "ne") -> flo
     --------
     >>> adata = scx.datasets.simulate(600, n_types=3)
     >>> scx.pp.ne_graph(adata)
-    >>> scx.metrics.edge_purity(adata, "cell_type")
+    >>> round(scx.metrics.edge_purity(adata, "cell_type"), 2)
     1.0
     """
     codes = read_labels(adata, truth, "truth").codes
@@ -83,3 +91,15 @@ def edge_purity(adata: AnnData, truth: str, *, neighbors_key: str = "ne") -> flo
             f"The graph {neighbors_key!r} has no edge between cells labelled in {truth!r}."
         )
     return float(np.mean(codes[rows[first]] == codes[rows[second]]))
+
+
+def f1_scores(counts: np.ndarray) -> tuple[float, float]:
+    """Type F1 and named F1, from the cells of each type, a row, in each cluster."""
+    sizes, named = counts.sum(axis=1), counts @ np.eye(len(counts))[counts.argmax(axis=0)]
+    scored = sizes >= min(_SCORED_CELLS, np.median(sizes))
+    return _f1(counts).max(axis=1)[scored].mean(), _f1(named).diagonal()[scored].mean()
+
+
+def _f1(counts: np.ndarray) -> np.ndarray:
+    """Of each type, a row, with each cluster."""
+    return 2 * counts / (counts.sum(axis=1, keepdims=True) + counts.sum(axis=0))

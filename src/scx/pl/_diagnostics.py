@@ -112,9 +112,16 @@ def history(
 
 @public
 def stability(
-    adata: AnnData, *, key: str = "sccfib", ax: Axes | None = None, show: bool | None = None
+    adata: AnnData,
+    *,
+    key: str = "sccfib",
+    groupby: str | None = None,
+    ax: Axes | None = None,
+    show: bool | None = None,
 ) -> Axes | None:
     """Draw each cluster's stability as a bar, with the spread of its cells' scores over it.
+
+    `key` and `groupby` are those that :func:`scx.tl.stability` was given.
 
     Examples
     --------
@@ -124,26 +131,27 @@ def stability(
     >>> ax = scx.pl.stability(adata, show=False)
     """
     fit = StoredFit.find(adata, key)
-    if f"{key}_stability" not in adata.uns or f"{key}_stability" not in adata.obs:
-        raise KeyError(f"There is no stability for key={key!r}. Run scx.tl.stability first.")
-    grouping, leaves = fit.grouping(), fit.leaves
-    clusters = np.where(grouping.of_cell >= 0, fit.model.taxonomy.leaf_clusters[leaves], -1)
+    column = groupby or fit.column
+    if f"{column}_stability" not in adata.uns or f"{column}_stability" not in adata.obs:
+        raise KeyError(f"There is no stability for {column!r}. Run scx.tl.stability first.")
+    grouping, scored = fit.grouping(column), fit.scored_grouping(column)
+    clusters = np.where(grouping.of_cell >= 0, scored.of_cell, -1)
     present, first = np.unique(clusters, return_index=True)
     present, names = (
         present[present >= 0],
         [grouping.names[g] for g in grouping.of_cell[first[present >= 0]]],
     )
-    scores = adata.obs[f"{key}_stability"].to_numpy()
+    scores = adata.obs[f"{column}_stability"].to_numpy()
     low, middle, high = np.transpose(
         [np.quantile(scores[clusters == c], [0.1, 0.5, 0.9]) for c in present]
     )
 
     ax, colors, rows = (
         axes(ax, 6.5, 1.3 + 0.22 * len(names)),
-        cluster_colors(adata, key),
+        cluster_colors(adata, column),
         np.arange(len(names)),
     )
-    bars = adata.uns[f"{key}_stability"]["stability"].reindex(present.astype(str))
+    bars = adata.uns[f"{column}_stability"]["stability"].reindex(np.array(scored.names)[present])
     ax.barh(rows, bars, color=[colors[name] for name in names])
     ax.errorbar(
         middle, rows, xerr=[middle - low, high - middle], fmt="o", color="black", markersize=3, lw=1

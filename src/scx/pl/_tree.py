@@ -2,17 +2,24 @@ from __future__ import annotations
 
 import numpy as np
 from anndata import AnnData
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 from matplotlib.ticker import LogLocator, MaxNLocator
 
 from .._anndata import arguments
 from .._anndata.entry import public
 from .._anndata.inputs import gene_labels
 from .._anndata.stored import StoredFit
+from .._taxonomy.evidence import FINE_BAR
+from .._taxonomy.kinds import KINDS
 from .._threads import thread_budget
 from ._canvas import TEXT, axes, cluster_colors, finish, short
 
 _DEEPEST_WITH_GENES = 7
+_LEVEL_COLORS = {"broad": "tab:purple", "default": "tab:blue", "fine": "tab:orange", "none": "grey"}
+_KIND_MARKERS = "o^x"
 
 
 @public
@@ -31,7 +38,7 @@ def tree(
     Parameters
     ----------
     n_clusters
-        The level to draw down to. By default, the fitted one.
+        The level to draw down to. By default, the one that `key` names, such as `"sccfib_fine"`.
     n_genes
         Genes to name on each branch, or in a deep tree on each last branch.
 
@@ -45,21 +52,19 @@ def tree(
     merges, n_leaves = fit.tree.merges, fit.tree.n_leaves
     arguments.whole_number("n_clusters", n_clusters, 2, n_leaves, " (the leaves of the tree)")
     arguments.whole_number("n_genes", n_genes, 1)
-    count = n_clusters or max(2, fit.model.taxonomy.n_clusters)
+    count, column = n_clusters or max(2, fit.model.taxonomy.counts[fit.level]), fit.column
     with thread_budget(None):
         source = fit.read()
-        splits = fit.splits(
-            source, gene_labels(adata, source.var, gene_symbols), count - 1, n_genes
-        )
-    splits = dict(list(splits.groupby(["n_clusters", "side"])))
-    leaves, under, colors = fit.leaves, fit.tree.members(), cluster_colors(adata, key)
+        splits = {split.n_clusters: split for split in fit.split_genes(source, count - 1, n_genes)}
+    symbols = gene_labels(adata, source.var, gene_symbols)[source.candidates]
+    leaves, under, colors = fit.leaves, fit.tree.members(), cluster_colors(adata, column)
     tips: list[tuple[str, int]] = []
     lines: list[tuple[int, float, float, str, str]] = []
 
     def lay_out(node: int, depth: int, genes: str) -> float:
         """Place the branch that leads to ``node``, and return its height."""
         level = 2 * n_leaves - node
-        if node >= n_leaves and level <= count and (level, 0) not in splits:
+        if node >= n_leaves and level <= count and level not in splits:
             # One side's cells have been dropped since the fit.
             return lay_out(
                 max(merges[node - n_leaves], key=lambda n: np.isin(leaves, under[n]).sum()),
@@ -67,17 +72,15 @@ def tree(
                 genes,
             )
         if node < n_leaves or level > count:
-            names = adata.obs[key][np.isin(leaves, under[node])]
+            names = adata.obs[column][np.isin(leaves, under[node])]
             tips.append((", ".join(map(str, names.dropna().unique())), len(names)))
             lines.append((depth, len(tips) - 1, len(tips) - 1, genes, ""))
             return len(tips) - 1
         low, high = (
-            lay_out(child, depth + 1, ", ".join(splits[level, side]["gene"]))
+            lay_out(child, depth + 1, ", ".join(symbols[splits[level].genes[side]]))
             for side, child in enumerate(merges[node - n_leaves])
         )
-        lines.append(
-            (depth, low, high, genes, f"{splits[level, 0]['split_bits'].iloc[0]:.2g} bits")
-        )
+        lines.append((depth, low, high, genes, f"{splits[level].bits:.2g} bits"))
         return (low + high) / 2
 
     lay_out(2 * n_leaves - 2, 0, "")
@@ -133,7 +136,9 @@ def tree(
 def evidence(
     adata: AnnData, *, key: str = "sccfib", ax: Axes | None = None, show: bool | None = None
 ) -> Axes | None:
-    """Draw the strength of the split that each further cluster needs, and the bar for keeping it.
+    """Draw the evidence for each split of the merge tree, and the bars that the levels set.
+
+    The colour of a split is the first level that holds it, and its shape is its kind.
 
     Examples
     --------
@@ -142,24 +147,44 @@ def evidence(
     >>> ax = scx.pl.evidence(adata, show=False)
     """
     fit = StoredFit.find(adata, key, "sccfib")
-    count = fit.model.taxonomy.n_clusters
-    strengths = fit.tree.strengths[::-1][: max(2 * count, 15)]
-    counts = np.arange(len(strengths)) + 2
-    ax = axes(ax, 6, 3.5)
-    ax.plot(counts, strengths, color="lightgrey", zorder=1)
-    for shown, color, label in (
-        (counts <= count, "tab:blue", "kept"),
-        (counts > count, "grey", "merged"),
-    ):
-        ax.scatter(counts[shown], strengths[shown], s=18, color=color, label=label)
-    ax.axhline(
-        fit.model.taxonomy.threshold or np.nan, color="tab:red", ls="--", lw=1, label="threshold"
-    )
-    ax.set(xlabel="number of clusters", ylabel="strength of the last split", yscale="log")
-    ax.set_title("no structure: one cluster" if fit.record.structureless else f"{count} clusters")
+    taxonomy = fit.model.taxonomy
+    assert taxonomy.evidence is not None
+    levels = {str(level): count for level, count in taxonomy.counts.items()}
+    evidence = taxonomy.evidence[::-1][: max(levels.values()) + 10]
+    counts = np.arange(len(evidence)) + 2
+    # A result stored by 0.1 has no kinds.
+    kinds = np.zeros_like(counts) if taxonomy.kinds is None else taxonomy.kinds[::-1][: len(counts)]
+    first_level = np.searchsorted(list(levels.values()), counts)
+    ax = axes(ax, 7.5, 3.8)
+    handles: list[Artist] = []
+    for place, level in enumerate([*levels, "none"]):
+        for kind, marker in enumerate(_KIND_MARKERS):
+            shown = (first_level == place) & (kinds == kind)
+            ax.scatter(counts[shown], evidence[shown], 22, _LEVEL_COLORS[level], marker=marker)
+        label = f"{level} level: {levels[level]}" if level != "none" else "in no level"
+        handles.append(Patch(color=_LEVEL_COLORS[level], label=label))
+    if taxonomy.kinds is not None:
+        handles += [
+            Line2D([], [], color="black", ls="", marker=marker, markersize=5, label=kind)
+            for kind, marker in zip(KINDS, _KIND_MARKERS, strict=True)
+        ]
+    if (bar := taxonomy.threshold) is not None:
+        bars = {"default": bar} | (
+            {"fine": FINE_BAR} if "fine" in levels and bar > FINE_BAR else {}
+        )
+        handles += [
+            ax.axhline(
+                height, color=_LEVEL_COLORS[level], ls="--", lw=1, label=f"{level} threshold"
+            )
+            for level, height in bars.items()
+        ]
+    ax.set(xlabel="number of clusters", ylabel="evidence for the last split", yscale="log")
+    ax.set_title(f"{taxonomy.n_clusters} clusters" if taxonomy.n_clusters > 1 else "one cluster")
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     ax.yaxis.set_major_formatter("{x:g}")
     ax.minorticks_off()
-    ax.legend(fontsize="small", frameon=False)
+    ax.legend(
+        handles=handles, fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1)
+    )
     return finish(ax, show)

@@ -21,7 +21,11 @@ from .._graph.weights import Graph
 from .._threads import thread_budget
 
 # Enhancement weighs a cell by its similarity to all others, which a constant component swamps.
-_RECIPES = {"scx": EmbeddingRecipe(lift=0, most_probes=96), "paper": PAPER_GRAPH}
+# Its sparse series also needs more dimensions than full emphasis leaves.
+_RECIPES = {
+    "scx": EmbeddingRecipe(n_components=40, emphasis=0.2, lift=0, most_probes=96),
+    "paper": PAPER_GRAPH,
+}
 
 
 @public

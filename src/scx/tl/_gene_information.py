@@ -11,6 +11,7 @@ from .._anndata.rankings import ranking
 from .._anndata.stored import StoredFit
 from .._expression.values import Values
 from .._sccfib.accounting import information_shares
+from .._taxonomy.splits import gene_rows
 from .._threads import thread_budget
 
 
@@ -67,7 +68,8 @@ def gene_information(
         result = ranking(adata, "gene_information", groupby, cells, bits, columns)
         result["bits"] = float(bits.sum())
         if fit is not None:
-            result["splits"] = fit.splits(cells.source, cells.var.index, n_splits, 10)
+            splits, grouping = fit.split_genes(cells.source, n_splits, 10), fit.grouping()
+            result["splits"] = gene_rows(splits, cells.var.index, grouping.of_leaf, grouping.names)
     adata = adata.copy() if copy else adata
     adata.uns[key_added] = result
     logging.info("    finished", time=started, deep=f"added uns[{key_added!r}]")

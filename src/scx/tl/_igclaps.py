@@ -62,7 +62,7 @@ def igclaps(
     resolution
         Above 1 for more clusters than scx would choose, below 1 for fewer.
     n_neighbors
-        Neighbours in the graph: up to 15, or `0.75 * n_obs / n_clusters` in the paper's flavor.
+        Neighbours in the graph: up to 10, or `0.75 * n_obs / n_clusters` in the paper's flavor.
     device
         A torch device. By default CUDA where present, otherwise the CPU.
     epochs
@@ -106,7 +106,7 @@ def igclaps(
     }
     recipe = replace(RECIPES[flavor], **arguments.given(**training))
     settings = IgclapsSettings(flavor, n_neighbors, **{n: getattr(recipe, n) for n in training})
-    check_count_or_resolution(n_clusters, resolution, flavor, needs_count=recipe.start is None)
+    check_count_or_resolution(n_clusters, resolution, flavor, needs_count=recipe.taxonomy is None)
     counts: list[Any] = np.ravel(np.array(n_clusters, object)).tolist()
     if len(counts) != 1:
         for count in counts or [0]:

@@ -57,7 +57,7 @@ def sccfib(
     alpha
         The weight of the genes, against `1 - alpha` for the graph: 0.9, or 0.7 in the paper.
     beta
-        Smaller values allow more unequal clusters: `1 / (0.9 * (1 - alpha))`, or 8 in the paper.
+        Smaller values allow more unequal clusters: `1 / (0.92 - 0.9 * alpha)`, or 8 in the paper.
     n_init
         Runs, of which the one with the highest objective is kept: 1, or 10 in the paper.
     flavor
@@ -65,7 +65,9 @@ def sccfib(
 
     Returns
     -------
-    The changed copy if `copy`, otherwise `None`. Sets `obs["sccfib"]`, `obs["sccfib_confidence"]`,
+    The changed copy if `copy`, otherwise `None`. Sets three nested levels of labels:
+    `obs["sccfib_broad"]` (lineages), `obs["sccfib"]` (types) and `obs["sccfib_fine"]` (subtypes and
+    states), each with a column that adds `"_confidence"` to its name. Also sets
     `obs["sccfib_leaf"]`, `obsm["X_sccfib"]`, `obsp["sccfib_connectivities"]`,
     `obsp["sccfib_distances"]` and `uns["sccfib"]`, which holds the model and its merge tree.
 

@@ -25,6 +25,7 @@ def stability(
     adata: AnnData,
     *,
     key: str = "sccfib",
+    groupby: str | None = None,
     n_rounds: int = 2,
     rng: Seed = 0,
     n_jobs: int | None = None,
@@ -40,7 +41,9 @@ def stability(
     Parameters
     ----------
     key
-        The stored result of either method.
+        The stored result of either method, or one of its levels, such as `"sccfib_fine"`.
+    groupby
+        A level or a recut of it to score instead. The results are named after this column.
     n_rounds
         Rounds of three fits.
 
@@ -61,10 +64,9 @@ def stability(
     arguments.check_target(adata, copy=copy)
     arguments.whole_number("n_rounds", n_rounds, 1)
     fit, generator = StoredFit.find(adata, key), np.random.default_rng(arguments.resolve_seed(rng))
-    rows = np.flatnonzero(fit.leaves >= 0)
-    clusters, labels = np.unique(
-        fit.model.taxonomy.leaf_clusters[fit.leaves[rows]], return_inverse=True
-    )
+    grouping = fit.scored_grouping(groupby)
+    rows = np.flatnonzero(grouping.of_cell >= 0)
+    clusters, labels, column = grouping.names, grouping.of_cell[rows], grouping.column
     by_cell, by_cluster = np.zeros(len(rows)), []
 
     rounds = [generator.permutation(len(rows)) % _FOLDS for _ in range(n_rounds)]
@@ -85,12 +87,12 @@ def stability(
             by_cluster.append(np.where(shared.any(axis=1), jaccard.max(axis=1), np.nan))
 
     adata = adata.copy() if copy else adata
-    adata.obs[f"{key}_stability"] = spread(by_cell, rows, adata.n_obs, np.nan)
-    adata.uns[f"{key}_stability"] = pd.DataFrame(
+    adata.obs[f"{column}_stability"] = spread(by_cell, rows, adata.n_obs, np.nan)
+    adata.uns[f"{column}_stability"] = pd.DataFrame(
         {"stability": np.nanmean(by_cluster, axis=0), "lowest": np.nanmin(by_cluster, axis=0)},
-        index=pd.Index(clusters.astype(str), dtype=object, name="fitted_cluster"),
+        index=pd.Index(clusters, dtype=object, name="fitted_cluster"),
     )
-    logging.info("    finished", time=started, deep=f"added {key}_stability")
+    logging.info("    finished", time=started, deep=f"added {column}_stability")
     return adata if copy else None
 
 

@@ -1,0 +1,69 @@
+"""Groups of cells as Gaussians that share one covariance."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._graph.communities import relabel
+from .._sparse import one_hot
+from .._threads import blocks
+
+_SHRINKAGE = 0.1
+_ROUNDS = 4
+
+
+@dataclass(frozen=True)
+class Gaussians:
+    sizes: np.ndarray
+    centres: np.ndarray
+    precision: np.ndarray
+
+    @classmethod
+    def of(
+        cls, points: np.ndarray, groups: np.ndarray, scatter: np.ndarray | None = None
+    ) -> Gaussians:
+        """``scatter`` is ``points.T @ points``, for a caller that has it."""
+        sizes, sums = np.bincount(groups), (one_hot(groups).T @ points).astype(float)
+        centres = sums / np.maximum(sizes, 1)[:, None]
+        within = (scatter_of(points) if scatter is None else scatter) - sums.T @ centres
+        # The floor is above the rounding of the sums, for groups of identical cells.
+        ridge = _SHRINKAGE * np.trace(within) / len(within) + 1e-5 * len(points)
+        return cls(
+            sizes, centres, len(points) * np.linalg.inv(within + ridge * np.eye(len(within)))
+        )
+
+    def likeliest(
+        self, points: np.ndarray, parents: tuple[np.ndarray, np.ndarray] | None = None
+    ) -> np.ndarray:
+        """Each point's group. ``parents``, of the points and of the groups, must then match."""
+        slopes = self.centres @ self.precision
+        with np.errstate(divide="ignore"):
+            offsets = np.log(self.sizes) - (slopes * self.centres).sum(axis=1) / 2
+        slopes, offsets = slopes.astype(np.float32), offsets.astype(np.float32)
+        best = np.empty(len(points), int)
+        for part in blocks(len(points), 1024):
+            scores = points[part] @ slopes.T
+            scores += offsets
+            if parents is not None:
+                scores[parents[0][part, None] != parents[1]] = -np.inf
+            best[part] = scores.argmax(axis=1)
+        return best
+
+
+def scatter_of(points: np.ndarray) -> np.ndarray:
+    points = points.astype(float)
+    return points.T @ points
+
+
+def refine(
+    points: np.ndarray, groups: np.ndarray, scatter: np.ndarray, at_least: int = 1
+) -> np.ndarray:
+    """Move cells to their likeliest groups, unless that would leave fewer than ``at_least``."""
+    for _ in range(_ROUNDS):
+        moved = relabel(Gaussians.of(points, groups, scatter).likeliest(points))
+        if moved.max() + 1 < at_least:
+            break
+        groups = moved
+    return groups

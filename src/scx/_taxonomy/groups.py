@@ -1,0 +1,75 @@
+"""The sampled cells as the tree sees them, and the sums of groups of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numba import njit
+from scipy import sparse
+
+from .._embedding.cells import EmbeddedCells
+from .._expression.matrix import linear
+from .._graph.communities import contract
+from .._graph.neighbors import unit_rows
+from .._sparse import one_hot
+
+#: The rows of ``GroupSums.genes``: cells that detect a gene, its values, and their squares.
+DETECTED, VALUES, SQUARES = range(3)
+
+
+class GroupSums(NamedTuple):
+    sizes: np.ndarray
+    #: Groups by the three rows above by genes.
+    genes: np.ndarray
+    directions: np.ndarray
+    #: Groups by groups: the weight of the edges between them.
+    links: np.ndarray
+
+
+@dataclass(frozen=True)
+class SampledCells:
+    #: Normalised but not logged, so that a group's mean does not depend on its cells' depth.
+    linear: sparse.csr_matrix
+    directions: np.ndarray
+    affinities: sparse.csr_matrix
+
+    @classmethod
+    def of(cls, cells: EmbeddedCells) -> SampledCells:
+        return cls(
+            linear(cells.sample_logged),
+            unit_rows(cells.components[cells.sample]),
+            cells.affinities,
+        )
+
+    def sums(self, groups: np.ndarray) -> GroupSums:
+        values = self.linear
+        genes = _gene_sums(values.indptr, values.indices, values.data, groups, values.shape[1])
+        return GroupSums(
+            np.bincount(groups).astype(float),
+            genes,
+            (one_hot(groups).T @ self.directions).astype(float),
+            contract(self.affinities, groups).toarray().astype(float),
+        )
+
+
+@njit(cache=True, nogil=True)
+def _gene_sums(
+    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, groups: np.ndarray, n_genes: int
+) -> np.ndarray:
+    sums = np.empty((groups.max() + 1, 3, n_genes), np.float32)
+    # One group at a time, with a gene's sums side by side, so that they stay in the cache.
+    running, order = np.zeros((n_genes, 3), np.float32), np.argsort(groups, kind="mergesort")
+    for place, cell in enumerate(order):
+        for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
+            gene, value = np.uint32(indices[entry]), data[entry]
+            running[gene, DETECTED] += np.float32(1)
+            running[gene, VALUES] += value
+            running[gene, SQUARES] += value * value
+        if place + 1 == len(order) or groups[order[place + 1]] != groups[cell]:
+            for row in range(3):
+                for column in range(n_genes):
+                    sums[groups[cell], row, column] = running[column, row]
+            running[:] = 0
+    return sums

@@ -1,0 +1,34 @@
+"""Whether a split lies in a gap, cuts through a gradient, or is noise."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from .._sparse import one_hot
+from .leaves import Leaves
+from .separation import GAP
+from .tree import Tree
+
+KINDS = ("gap", "gradient", "noise")
+
+
+def split_kinds(tree: Tree, is_noise: np.ndarray, fine: np.ndarray, leaves: Leaves) -> np.ndarray:
+    """Places in ``KINDS``, by split. ``fine`` holds each leaf's fine cluster.
+
+    Two branches can be far apart on average and still touch, so the groups that are compared are
+    the two fine clusters with most edges across the split.
+    """
+    sides, members = tree.sides()[:, ~is_noise], one_hot(fine)
+    links = members.T @ leaves.sums.links @ members
+    are_linked = np.zeros(sides.shape[1], bool)
+    for split, (first, second) in enumerate(sides.transpose(1, 0, 2)):
+        groups = np.unique(fine[first]), np.unique(fine[second])
+        across = links[np.ix_(*groups)]
+        a, b = np.unravel_index(across.argmax(), across.shape)
+        first &= fine == groups[0][a]
+        second &= fine == groups[1][b]
+        are_linked[split] = across.any()
+    kinds = np.full(len(is_noise), KINDS.index("noise"), np.int8)
+    is_gap = ~are_linked | (leaves.judge.separations(*sides) > GAP)
+    kinds[~is_noise] = np.where(is_gap, KINDS.index("gap"), KINDS.index("gradient"))
+    return kinds

@@ -1,0 +1,100 @@
+from __future__ import annotations
+
+import numpy as np
+import pandas as pd
+from anndata import AnnData
+
+from .._anndata import arguments
+from .._anndata.entry import public
+from .._anndata.inputs import gene_labels
+from .._anndata.stored import StoredFit
+from .._expression.values import Values
+from .._taxonomy.kinds import KINDS
+from .._taxonomy.levels import LEVELS
+from .._threads import thread_budget
+
+
+@public
+def splits(
+    adata: AnnData,
+    key: str = "sccfib",
+    *,
+    n_genes: int = 5,
+    gene_symbols: str | None = None,
+    layer: str | None = None,
+    use_raw: bool | None = None,
+    values: Values = "auto",
+    n_jobs: int | None = None,
+) -> pd.DataFrame:
+    """Say what each split of the merge tree is, from the top down.
+
+    Parameters
+    ----------
+    key
+        The stored result of :func:`~scx.tl.sccfib`.
+    n_genes
+        How many genes to list for each side, by bits.
+    gene_symbols
+        A column of `var` to name the genes by.
+
+    Returns
+    -------
+    A row per split, indexed by the `n_clusters` at which :func:`~scx.tl.recut` first makes it.
+
+    `level`
+        The first level that holds it: `"broad"`, `"default"`, `"fine"` or `"none"`.
+    `evidence`
+        That the cells under it hold more than one type. The scale is the same in every dataset:
+        the default level needs 1, and the fine level 0.4.
+    `kind`
+        A `"gap"` between populations, a cut through a `"gradient"`, or `"noise"`.
+    `bits`
+        The information about the genes that it adds.
+    `clusters_a`, `n_cells_a`, `genes_a`, and the same for `b`
+        The two sides: the clusters that they have cells of, their sizes and their genes.
+
+    Examples
+    --------
+    >>> adata = scx.datasets.simulate(600, n_types=3)
+    >>> scx.tl.sccfib(adata)
+    >>> scx.get.splits(adata)["kind"].tolist()[:4]
+    ['gap', 'gap', 'noise', 'noise']
+    """
+    arguments.whole_number("n_genes", n_genes, 1)
+    fit = StoredFit.find(adata, key, "sccfib")
+    taxonomy = fit.model.taxonomy
+    if taxonomy.kinds is None or taxonomy.evidence is None:
+        raise ValueError(
+            f"uns[{fit.key!r}] was stored by scx 0.1, which did not judge its splits. "
+            "Run scx.tl.sccfib again."
+        )
+    with thread_budget(n_jobs):
+        source = fit.read(layer, use_raw, values)
+        found = fit.split_genes(source, taxonomy.n_leaves, n_genes)
+    genes = gene_labels(adata, source.var, gene_symbols)[source.candidates].astype(str)
+    genes = np.asarray(genes, object)
+    by_default, by_fine = fit.level_names("default"), fit.level_names("fine")
+
+    rows = {}
+    for split in found:
+        step = taxonomy.n_leaves - split.n_clusters
+        level = next((k for k, n in taxonomy.counts.items() if split.n_clusters <= n), "none")
+        row = {
+            "level": level,
+            "evidence": taxonomy.evidence[step],
+            "kind": KINDS[taxonomy.kinds[step]],
+            "bits": split.bits,
+        }
+        labels = by_default if split.n_clusters <= taxonomy.n_clusters else by_fine
+        for side, letter in enumerate("ab"):
+            row[f"clusters_{letter}"] = split.names(side, *labels)
+            row[f"n_cells_{letter}"] = split.n_cells[side]
+            row[f"genes_{letter}"] = ", ".join(genes[split.genes[side]])
+        rows[split.n_clusters] = row
+    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("n_clusters")
+    return table.astype(
+        {
+            "level": pd.CategoricalDtype([*LEVELS, "none"], ordered=True),
+            "kind": pd.CategoricalDtype(KINDS),
+        }
+    )

@@ -1,0 +1,162 @@
+"""The tree and the measures of its splits, each against plain Python or a library."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from helpers import ari
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.cluster import hierarchy
+from scipy.spatial.distance import pdist, squareform
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from scx._embedding.gaussians import Gaussians
+from scx._sparse import as_csr
+from scx._taxonomy.groups import SampledCells
+from scx._taxonomy.separation import Separations
+from scx._taxonomy.signal import NOISE_BAR, signals
+from scx._taxonomy.strength import Powers, merge_strengths
+from scx._taxonomy.tree import Tree
+
+seeds = st.integers(0, 1000)
+ONE_SPLIT = Tree(np.array([[0, 1]]))
+
+
+def random_tree(rng, n_leaves=12):
+    distances = squareform(pdist(rng.normal(size=(n_leaves, 3))))
+    return Tree.link(distances), distances
+
+
+def nodes_of(tree, names=None):
+    return {frozenset(m if names is None else names[m]) for m in tree.members()}
+
+
+@given(seeds, st.integers(1, 12))
+def test_cuts_match_scipys(seed, count):
+    tree, distances = random_tree(np.random.default_rng(seed))
+    expected = hierarchy.cut_tree(hierarchy.average(squareform(distances)), count).ravel()
+    assert ari(tree.cut(count), expected) == 1
+
+
+@given(seeds)
+def test_given_levels_are_cuts_whatever_the_distances(seed):
+    rng = np.random.default_rng(seed)
+    fine = rng.permutation(12) % 6
+    tree = Tree.link(random_tree(rng)[1] * 1e3 - 50, fine, fine // 3)
+    assert ari(tree.cut(6), fine) == ari(tree.cut(2), fine // 3) == 1
+    assert tree.divides(fine).tolist() == [False] * 6 + [True] * 5
+
+
+@given(seeds)
+def test_sums_over_the_tree(seed):
+    rng = np.random.default_rng(seed)
+    (tree, distances), rows, own = random_tree(rng), rng.random((12, 2)), rng.random(11)
+    under = tree.members()
+    np.testing.assert_allclose(tree.totals(rows), [rows[leaves].sum(axis=0) for leaves in under])
+    across = [distances[np.ix_(under[a], under[b])].mean() for a, b in tree.merges]
+    np.testing.assert_allclose(tree.means_across(distances), across)
+    for step, highest in enumerate(tree.highest(own)):
+        assert highest == max(own[s] for s in range(11) if {*under[12 + s]} <= {*under[12 + step]})
+        sides = [np.flatnonzero(side).tolist() for side in tree.sides()[:, step]]
+        assert sides == [sorted(under[node]) for node in tree.merges[step]]
+
+
+@given(seeds, st.integers(1, 12))
+def test_reordering_and_dropping_leaves_keep_the_shape(seed, count):
+    rng = np.random.default_rng(seed)
+    tree, kept = random_tree(rng)[0], np.sort(rng.permutation(12)[:count])
+    order = np.argsort(tree.highest(rng.random(11)), kind="stable")
+    assert nodes_of(tree.reordered(order)) == nodes_of(tree)
+    expected = {node & set(kept) for node in nodes_of(tree)} - {frozenset()}
+    assert nodes_of(tree.among(kept)[0], kept) == expected
+
+
+def cells_of(values, rng):
+    edges, directions = rng.random((len(values),) * 2), rng.normal(size=(len(values), 3))
+    return SampledCells(as_csr(values), directions.astype("f4"), as_csr(edges + edges.T))
+
+
+@given(seeds)
+def test_greedy_merging_follows_the_formula(seed):
+    rng = np.random.default_rng(seed)
+    groups = rng.permutation(np.r_[:6, rng.integers(6, size=54)])
+    values = rng.poisson(rng.gamma(0.5, 2, (6, 30))[groups]).astype(float)
+    cells, power = cells_of(values, rng), Powers()
+    edges = cells.affinities.toarray()
+
+    def strength(a, b):
+        (d, m), (e, n) = (
+            [(x[side].sum(0) + 2 * x.mean(0)) / (side.sum() + 2) for x in (values > 0, values)]
+            for side in (a, b)
+        )
+        terms = (d - e) ** 2 / (d + e + 0.1)
+        markers = min(np.linalg.norm(terms[side], 4) for side in (d > e, d <= e))
+        fold_change = np.linalg.norm((np.log1p(m) - np.log1p(n)) ** 2, 4)
+        distance = np.sum((cells.directions[a].mean(0) - cells.directions[b].mean(0)) ** 2)
+        crossing = edges[a][:, b].sum() / min(edges[a].sum(), edges[b].sum())
+        gap, size = np.log1p(1 / (crossing + 0.01)), min(a.sum(), b.sum())
+        return np.log([markers, fold_change, distance, gap, size]) @ power
+
+    found, level = merge_strengths(cells.sums(groups), power), -np.inf
+    open_ = [(group,) for group in range(6)]
+    while len(open_) > 1:
+        weakest, a, b = min(
+            (strength(np.isin(groups, a), np.isin(groups, b)), a, b)
+            for a, b in combinations(open_, 2)
+        )
+        level, open_ = max(level, weakest), [g for g in open_ if g not in (a, b)] + [a + b]
+        np.testing.assert_allclose(found[np.ix_(a, b)], level, atol=1e-3)
+
+
+def signal_of(values, sides):
+    sums = cells_of(values, np.random.default_rng(0)).sums(sides.astype(int))
+    return signals(ONE_SPLIT, ONE_SPLIT.totals(sums.sizes), ONE_SPLIT.totals(sums.genes))[0]
+
+
+@given(seeds, st.sampled_from([(400, 40), (60, 1000), (300, 300)]))
+def test_not_even_the_first_component_of_noise_beats_the_bound(seed, shape):
+    rng = np.random.default_rng(seed)
+    values = rng.normal(10, 1, shape)
+    first = np.linalg.svd(stats.zscore(values), full_matrices=False)[0][:, 0]
+    assert signal_of(values, rng.random(shape[0]) < 0.5) < 0.4 < signal_of(values, first > 0) < 1.1
+
+
+@given(seeds, st.sampled_from([0.5, 0.3]))
+def test_signal_is_the_distance_over_what_choosing_could_give(seed, share):
+    rng = np.random.default_rng(seed)
+    sides = np.arange(1000) < 1000 * share
+    values = rng.normal(10, 1, (1000, 50)) + np.outer(sides, [1, -1] * 25)
+    distance = np.linalg.norm((values[sides].mean(0) - values[~sides].mean(0)) / values.std(0))
+    tails = stats.norm.pdf(stats.norm.ppf(share)) / (share * (1 - share))
+    # Less the share of noise, and of the strongest gene.
+    assert 0.8 < signal_of(values, sides) / (distance / tails) < 1
+
+
+@given(seeds)
+def test_depth_alone_is_no_signal(seed):
+    rng = np.random.default_rng(seed)
+    depths = np.where(shallow := np.arange(300) < 30, 0.3, 3)[:, None]
+    assert signal_of(rng.poisson(depths * rng.gamma(1, 1, 500)) / depths, shallow) < NOISE_BAR
+
+
+@pytest.mark.parametrize("cut", [0.5, 0.2])
+def test_separation_of_a_gradient_and_of_two_populations(cut):
+    rng = np.random.default_rng(0)
+    along, noise = rng.random(5000), rng.normal(size=(5000, 2))
+    sides = (along > cut).astype(int)
+    for first, expected in ((10 * along, 3**0.5), (6 * sides + rng.normal(size=5000), 3)):
+        points = np.c_[first, noise].astype("f4")
+        measure = Separations(points, sides, Gaussians.of(points, sides))
+        assert measure(*ONE_SPLIT.sides())[0] == pytest.approx(expected, rel=0.04)
+
+
+@given(seeds)
+def test_gaussians_match_linear_discriminant_analysis(seed):
+    rng = np.random.default_rng(seed)
+    groups = rng.choice(3, 600, p=[0.7, 0.2, 0.1])
+    points = (rng.normal(size=(3, 4))[groups] + rng.normal(size=(600, 4)) * [1, 1, 2, 3]) / 3
+    peer = LinearDiscriminantAnalysis("lsqr", shrinkage=1 / 11).fit(points, groups)
+    found = Gaussians.of(points.astype("f4"), groups).likeliest(points.astype("f4"))
+    assert np.mean(found == peer.predict(points)) > 0.96
