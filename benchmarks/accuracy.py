@@ -23,7 +23,7 @@ from common import (
     show,
     study_of,
 )
-from evidence_rule import rules_without_each_study, training_cases
+from evidence_rule import rules_without_each_study, training_cases, whole_cases
 from joblib import Parallel, delayed
 from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
@@ -180,7 +180,7 @@ def ablations():
         "components not scaled by their signal": embedding(emphasis=0),
         "no constant component": embedding(lift=0),
         "Network Enhancement on the graph": embedding(enhance=True),
-        "one over-clustering, not six": with_taxonomy(resolutions=(6,)),
+        "one over-clustering, not four": with_taxonomy(resolutions=(6,)),
         "no markers": strength(markers=0),
         "no fold change": strength(fold_change=0),
         "no distance": strength(distance=0),
@@ -202,7 +202,7 @@ def ablation_table(args):
     rows, args.seeds = {}, 1
     for variant, recipe in ablations().items():
         with using(recipe):
-            rules = rules_without_each_study(training_cases(args.data))
+            rules = rules_without_each_study(whole_cases(args.data))
         means = each_dataset(args, run_ablation, recipe, rules).groupby("level")[SCORES].mean()
         rows[variant] = {**means.loc["default"], "true count": means.loc["true count", "type F1"]}
     show("Ablations of sccfib, with studies left out, one seed", pd.DataFrame(rows).T)

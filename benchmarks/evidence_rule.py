@@ -95,6 +95,16 @@ def parts_of(adata):
         yield (labels == name).to_numpy(), ONE_TYPE
 
 
+def whole_cases(folder):
+    """A smaller training set, for comparing many designs."""
+    with thread_budget(None):
+        return [
+            case
+            for name in ACCURACY_SET
+            for case in cases_of(load(folder, name), study_of(name), WHOLE)
+        ]
+
+
 def training_cases(folder):
     cases = []
     with thread_budget(None):

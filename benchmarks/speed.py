@@ -31,7 +31,6 @@ from sib import SIB
 import scx
 from scx._anndata.source import choose_matrix
 from scx._sccfib.partition import Totals, best_run
-from scx._sccfib.recipe import RECIPES
 from scx._sparse import normalize_rows
 from scx._threads import thread_budget
 
@@ -94,7 +93,7 @@ def kernel(args):
                     joint,
                     starts,
                     np.inf,
-                    RECIPES["scx"].tolerance,
+                    0.001,
                     rng,
                 )
             theirs = timed(peer.fit, joint)

@@ -7,9 +7,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import METHODS, ari, fit, logged, model_of, refused, scaled
+from sklearn.metrics import pairwise_distances_argmin
 
 import scx
 from scx._anndata.source import choose_matrix
+from scx._anndata.stored import StoredFit
 from scx._embedding.recipe import EmbeddingRecipe
 from scx._embedding.sampling import sample_cells
 from scx._expression.genes import gene_moments
@@ -35,9 +37,9 @@ def atlas():
 
 
 def sampled_names(adata, key):
-    sample = model_of(adata, key).sample
-    cells = pd.MultiIndex.from_frame(adata.obs[[f"{key}_leaf", f"{key}_confidence"]])
-    return adata.obs_names[cells.isin(list(zip(sample.leaves, sample.confidence, strict=True)))]
+    fit = StoredFit.find(adata, key)
+    points = fit.model.projection(fit.read().expression.of_genes(fit.model.genes.chosen).load())
+    return adata.obs_names[pairwise_distances_argmin(fit.model.sample.components, points)]
 
 
 @both

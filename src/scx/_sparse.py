@@ -58,6 +58,17 @@ def group_sums(matrix: sparse.csr_matrix, labels: np.ndarray, n_groups: int) -> 
     return sums
 
 
+@njit(cache=True, nogil=True)
+def dense_group_sums(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Groups by columns, in float64."""
+    sums = np.zeros((labels.max() + 1, rows.shape[1]))
+    for row in range(len(labels)):
+        total = sums[labels[row]]
+        for column in range(rows.shape[1]):
+            total[column] += rows[row, column]
+    return sums
+
+
 def add_by_group(matrix: sparse.csr_matrix, labels: np.ndarray, sums: np.ndarray) -> None:
     _add_rows(matrix.indptr, matrix.indices, matrix.data, labels.astype(np.int64), sums)
 

@@ -144,9 +144,11 @@ def _write_levels(adata: AnnData, key: str, request: FitOptions, result: Cluster
     for level in taxonomy.counts:
         of_leaf, names = name_level(taxonomy, level, sizes)
         codes = of_leaf[result.leaves]
-        confidence = result.confidence if level == "default" else result.confidence_of(codes)
         # All are made before any is written, as one may replace the column of ``restrict_to``.
-        columns[level] = cluster_labels(adata, codes, names, rows, request), confidence
+        columns[level] = (
+            cluster_labels(adata, codes, names, rows, request),
+            result.confidence_of(codes),
+        )
     for level, ending in LEVELS.items():
         # An earlier fit under this key may have had levels that this one lacks.
         if level not in columns and f"{key}{ending}_confidence" in adata.obs:

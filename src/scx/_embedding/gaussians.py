@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._graph.communities import relabel
-from .._sparse import one_hot
+from .._sparse import dense_group_sums
 from .._threads import blocks
 
 _SHRINKAGE = 0.1
@@ -25,7 +25,7 @@ class Gaussians:
         cls, points: np.ndarray, groups: np.ndarray, scatter: np.ndarray | None = None
     ) -> Gaussians:
         """``scatter`` is ``points.T @ points``, for a caller that has it."""
-        sizes, sums = np.bincount(groups), (one_hot(groups).T @ points).astype(float)
+        sizes, sums = np.bincount(groups), dense_group_sums(points, groups)
         centres = sums / np.maximum(sizes, 1)[:, None]
         within = (scatter_of(points) if scatter is None else scatter) - sums.T @ centres
         # The floor is above the rounding of the sums, for groups of identical cells.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -53,10 +52,6 @@ class Clustering:
     def structureless(self) -> bool:
         return self.taxonomy.threshold is not None and self.taxonomy.n_clusters == 1
 
-    @cached_property
-    def confidence(self) -> np.ndarray:
-        return self.confidence_of(self.labels)
-
     def confidence_of(self, labels: np.ndarray) -> np.ndarray:
         return label_confidence(self.cells.graph.connectivities, self.cells.components, labels)
 
@@ -78,7 +73,6 @@ class Clustering:
                 offsets=None if cells.offsets is None else cells.offsets[sample],
                 detected=np.diff(cells.sample_logged.indptr),
                 leaves=self.leaves[sample].astype(np.int32),
-                confidence=self.confidence[sample],
                 start=None if self.start is None else self.start.astype(np.int32),
             ),
             taxonomy=self.taxonomy,

@@ -34,7 +34,6 @@ class FitSample:
     #: The number of chosen genes that each cell detects.
     detected: np.ndarray
     leaves: np.ndarray
-    confidence: np.ndarray
     #: The partition that the method started from, unless that was random.
     start: np.ndarray | None
 

@@ -90,18 +90,16 @@ def _draw_and_merge(
     beta, clusters = recipe.resolved_beta(), np.arange(start.max() + 1)
     run = best_run(joint, [start] * recipe.n_init, beta, recipe.tolerance, rng)
     # Draw/merge cannot take a cluster's last cell, so one that it has drained is closed here.
-    while (
-        not exact_count
-        and (drained := are_drained(start, clusters[run.labels] == start)[clusters]).any()
-    ):
-        if (~drained).sum() <= 1:
-            # The caller asked for a split, or structure was found, so the start's must stand.
-            return Run(start, Totals.of(joint, start, start.max() + 1)), np.arange(start.max() + 1)
-        kept = Totals(run.totals.sizes[~drained], run.totals.sums[~drained])
-        labels, homeless = (np.cumsum(~drained) - 1)[run.labels], drained[run.labels]
-        labels[homeless] = kept.gains(joint[homeless], beta).argmax(axis=1)
-        run, clusters = best_run(joint, [labels], beta, recipe.tolerance, rng), clusters[~drained]
-    return run, clusters
+    drained = are_drained(start, run.labels == start)
+    if exact_count or not drained.any():
+        return run, clusters
+    if (~drained).sum() <= 1:
+        # There is more than noise, or a split was asked for, so the start's must stand.
+        return Run(start, Totals.of(joint, start, len(clusters))), clusters
+    kept = Totals(run.totals.sizes[~drained], run.totals.sums[~drained])
+    labels, homeless = (np.cumsum(~drained) - 1)[run.labels], drained[run.labels]
+    labels[homeless] = kept.gains(joint[homeless], beta).argmax(axis=1)
+    return Run(labels, Totals.of(joint, labels, len(kept.sizes))), clusters[~drained]
 
 
 def _label_all(cells: EmbeddedCells, run: Run, alpha: float, beta: float) -> np.ndarray:

@@ -22,7 +22,8 @@ class SccfibRecipe:
     alpha: float = 0.9
     #: None just outweighs the graph view's pull towards clusters of equal size.
     beta: float | None = None
-    tolerance: float = 0.001
+    #: Passes stop once one moves no more than this share of the cells.
+    tolerance: float = 0.05
 
     def resolved_beta(self) -> float:
         if self.beta is not None:

@@ -17,7 +17,7 @@ from .signal import NOISE_BAR, signals
 from .tree import Tree
 
 #: A split needs an evidence of 1 for the default level, and this much for the fine one.
-FINE_BAR = 0.4
+FINE_BAR = 0.35
 # Gaps open by chance beside small groups. One of this many cells needs a gap twice as wide.
 _FEW_CELLS = 15
 _USUAL_SHARE = 0.03
@@ -30,7 +30,7 @@ class Rule(NamedTuple):
     signal: float = 1.18
     #: The chosen genes that a cell detects. Deep cells show even small differences.
     depth: float = -0.89
-    constant: float = 2.32
+    constant: float = 2.37
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from .._embedding.cells import EmbeddedCells
 from .._expression.matrix import linear
 from .._graph.communities import contract
 from .._graph.neighbors import unit_rows
-from .._sparse import one_hot
+from .._sparse import dense_group_sums
 
 #: The rows of ``GroupSums.genes``: cells that detect a gene, its values, and their squares.
 DETECTED, VALUES, SQUARES = range(3)
@@ -49,7 +49,7 @@ class SampledCells:
         return GroupSums(
             np.bincount(groups).astype(float),
             genes,
-            (one_hot(groups).T @ self.directions).astype(float),
+            dense_group_sums(self.directions, groups),
             contract(self.affinities, groups).toarray().astype(float),
         )
 

@@ -45,7 +45,7 @@ def splits(
         The first level that holds it: `"broad"`, `"default"`, `"fine"` or `"none"`.
     `evidence`
         That the cells under it hold more than one type. The scale is the same in every dataset:
-        the default level needs 1, and the fine level 0.4.
+        the default level needs 1, and the fine level 0.35.
     `kind`
         A `"gap"` between populations, a cut through a `"gradient"`, or `"noise"`.
     `bits`
