@@ -1,5 +1,7 @@
 """Batches, outside embeddings, sub-clustering and stability: accuracy and time."""
 
+from operator import itemgetter
+
 import numpy as np
 import pandas as pd
 from common import (
@@ -14,6 +16,7 @@ from common import (
     run_parts,
     scanpy_components,
     scanpy_neighbors,
+    score,
     show,
     timed,
 )
@@ -23,37 +26,89 @@ from sklearn.metrics import adjusted_rand_score
 import scx
 
 METHODS = ("sccfib", "igclaps")
+SORTED_TYPES = [("pbmc3k", "B"), ("baron_mouse", "delta"), ("cellbench_5cl_celseq2", "H2228")]
+#: Of sccfib on the batch set, with one seed.
+TYPE_F1_OF_FIRST_RELEASE = 0.847
 
 
 def ari(adata, key):
     return scx.metrics.agreement(adata, TRUTH, key).iloc[0]["ARI"]
 
 
+def scores(adata, key):
+    row = score(adata, key)
+    return row["ARI"], row["type F1"]
+
+
+def harmony_then_leiden(adata):
+    """Both scores at resolution 1, and the best of each over a grid, as judged by the labels."""
+    work = scanpy_components(adata, logged=adata.X.max() < 25)
+    harmony = run_harmony(work.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr
+    work.obsm["X_harmony"] = adata.obsm["X_harmony"] = harmony
+    scanpy_neighbors(work, use_rep="X_harmony")
+    found = []
+    for resolution in (1, *np.geomspace(0.05, 6, 16)):
+        adata.obs["leiden"] = leiden_labels(work, resolution=resolution)
+        found.append(scores(adata, "leiden"))
+    return found[0], np.max(found, axis=0)
+
+
 def batches(folder):
-    rows = {}
+    found = {}
     for name in BATCH_SET:
-        adata, row = load(folder, name), {}
-        work = scanpy_components(adata)
-        harmony = run_harmony(work.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr
-        work.obsm["X_harmony"] = adata.obsm["X_harmony"] = harmony
-        scanpy_neighbors(work, use_rep="X_harmony")
-        row["Harmony, Leiden"] = adjusted_rand_score(adata.obs[TRUTH], leiden_labels(work))
+        adata = load(folder, name)
+        row = found[name] = {}
+        row["Harmony, Leiden"], row["the same, tuned"] = harmony_then_leiden(adata)
         for method in METHODS:
-            call = getattr(scx.tl, method)
-            row[f"{method} seconds"] = timed(call, adata, batch_key="batch")
-            row[f"{method}, batch_key"] = ari(adata, method)
-            call(adata, use_rep="X_harmony")
-            row[f"{method}, use_rep"] = ari(adata, method)
-        rows[name] = row
-    table = pd.DataFrame(rows).T
-    show("Batches", pd.concat([table, table.mean().to_frame("mean").T]), 2)
+            for option, column in (("batch_key", "batch"), ("use_rep", "X_harmony")):
+                getattr(scx.tl, method)(adata, **{option: column})
+                row[f"{method}, {option}"] = scores(adata, method)
+    means = {}
+    for place, measure in enumerate(("ARI", "type F1")):
+        table = pd.DataFrame(found).T.map(itemgetter(place))
+        means[measure] = table.mean()
+        show(f"Batches: {measure}", pd.concat([table, table.mean().to_frame("mean").T]), 2)
     for method in METHODS:
-        check(f"{method} with batch_key, mean ARI", table[f"{method}, batch_key"].mean(), 0.75)
+        check(f"{method} with batch_key, mean ARI", means["ARI"][f"{method}, batch_key"], 0.79)
+        check(
+            f"{method} with batch_key, mean type F1, against release 0.1",
+            means["type F1"][f"{method}, batch_key"],
+            TYPE_F1_OF_FIRST_RELEASE,
+        )
         check(
             f"{method} on Harmony's components",
-            table[f"{method}, use_rep"].mean(),
-            table["Harmony, Leiden"].mean(),
+            means["ARI"][f"{method}, use_rep"],
+            means["ARI"]["Harmony, Leiden"],
         )
+
+
+def f1_by_type(adata, method, **options):
+    getattr(scx.tl, method)(adata, **options)
+    counts = pd.crosstab(adata.obs[TRUTH], adata.obs[method])
+    sizes = counts.sum(axis=1)
+    return (2 * counts / np.add.outer(sizes.to_numpy(), counts.sum().to_numpy())).max(axis=1)[
+        sizes >= 10
+    ]
+
+
+def sorted_samples(folder):
+    """One type in a sample of its own, alone or with 10% other cells; the rest in two more."""
+    rows = {}
+    for name, kind in SORTED_TYPES:
+        adata, rng, row = load(folder, name), np.random.default_rng(0), {}
+        own = (adata.obs[TRUTH] == kind).to_numpy()
+        for method in METHODS:
+            plain = row[f"{method}, no batch_key"] = f1_by_type(adata, method)[kind]
+            for design, share in (("sorted", 0), ("enriched", 0.1)):
+                samples = np.where(own, 2, rng.integers(2, size=adata.n_obs))
+                samples[rng.choice(np.flatnonzero(~own), int(share * own.sum()), replace=False)] = 2
+                adata.obs["sample"] = samples
+                f1 = row[f"{method}, {design}"] = f1_by_type(adata, method, batch_key="sample")[
+                    kind
+                ]
+                check(f"{method}: F1 of {kind}, {design} from {name}", f1, plain - 0.05)
+        rows[f"{kind} of {name}"] = row
+    show("A type in a sample of its own: its F1", pd.DataFrame(rows).T, 2)
 
 
 def lone_types(folder):
@@ -81,13 +136,15 @@ def lone_types(folder):
 def no_shared_type(folder):
     """The types dealt out between two batches, with no real batch effect."""
     rows = {}
-    for name in ("pbmc3k", "baron_mouse"):
-        adata = load(folder, name)
+    for name in ("pbmc3k", "baron_mouse", "cellbench_5cl_celseq2"):
+        adata, row = load(folder, name), {}
         adata.obs["dealt"] = adata.obs[TRUTH].cat.codes % 2
-        scx.tl.sccfib(adata, key_added="plain")
-        scx.tl.sccfib(adata, batch_key="dealt")
-        rows[name] = {"no batch_key": ari(adata, "plain"), "batch_key": ari(adata, "sccfib")}
-    show("Batches that share no type", pd.DataFrame(rows).T, 2)
+        for method in METHODS:
+            plain = row[f"{method}, no batch_key"] = f1_by_type(adata, method).mean()
+            f1 = row[f"{method}, batch_key"] = f1_by_type(adata, method, batch_key="dealt").mean()
+            check(f"{method}: type F1 of {name}, in batches that share no type", f1, plain - 0.05)
+        rows[name] = row
+    show("Batches that share no type: type F1", pd.DataFrame(rows).T, 2)
 
 
 def subclusters(folder):
@@ -131,7 +188,8 @@ def stability(folder):
 
 
 PARTS = {
-    part.__name__: part for part in (batches, lone_types, no_shared_type, subclusters, stability)
+    part.__name__: part
+    for part in (batches, sorted_samples, lone_types, no_shared_type, subclusters, stability)
 }
 
 if __name__ == "__main__":
