@@ -105,6 +105,8 @@ WRITING = [
     scx.tl.integrated_gradients,
     scx.tl.gene_information,
     lambda a: scx.tl.predict(a, a, key="igclaps", key_added="again"),
+    lambda a: scx.tl.predict(a, a, groupby="cell_type", batch_key="half", key_added="again"),
+    lambda a: scx.tl.train_reference(a, "cell_type"),
 ]
 READING = [
     scx.get.clusters,
@@ -176,6 +178,16 @@ def test_a_lazy_zarr_store_from_fit_to_file(fitted, clustered, tmp_path, names):
     scx.tl.sccfib(lazy)
     lazy.write_h5ad(tmp_path / "again.h5ad")
     assert ad.read_h5ad(tmp_path / "again.h5ad").obs["sccfib"].equals(clustered.obs["sccfib"])
+
+
+def test_a_lazy_reference_labels_and_explains_new_cells(cells, tmp_path):
+    reference = cells.copy()
+    scx.tl.train_reference(reference, "cell_type")
+    found = []
+    for each in (reference, opened_lazily(reference, tmp_path / "reference.zarr")):
+        query = scx.tl.predict(cells, each, groupby="cell_type", key_added="guess", copy=True)
+        found.append([query.obs, scx.get.explain(query, "cell3", reference=each)])
+    assert [*map(contents, found[0])] == [*map(contents, found[1])]
 
 
 def test_a_lazy_csc_matrix_is_refused(cells, tmp_path):
