@@ -17,7 +17,7 @@ from .matching import Matching
 from .patches import squared_distances
 
 # Squared distances in units of the noise, for populations to be distinct, and to have a gap.
-_DISTINCT, _GAP = 2.2, 1.5
+_DISTINCT, _GAP = 4.5, 3
 _LEAST_AGREEMENT, _LEAST_COVERAGE = 0.08, 0.3
 #: Batches mix across a smaller squared shift, and its estimate is mostly noise.
 _LEAST_SHIFT = 0.06
