@@ -79,8 +79,8 @@ class Matching:
         theirs = squared_distances(self.counterparts, self.reference.centres)
         ratios = np.exp(-self.batch.spacing / self.noise) @ self.batch.sizes
         ratios /= np.exp(-theirs / self.noise) @ self.reference.sizes + 1
-        # Below the median, because the enriched population can hold half of the weight.
-        allowed = ratios < _ENRICHMENT * _quantile(ratios, self.weights, 0.3)
+        # Far below the median, because the enriched population can hold most of the weight.
+        allowed = ratios < _ENRICHMENT * _quantile(ratios, self.weights, 0.15)
         if allowed.all():
             return self
         common = np.average(self.offsets, axis=0, weights=self.weights * allowed)
