@@ -66,12 +66,14 @@ class Evidence:
         matched = matching.mutuality @ batch.weights / batch.weights[matching.allowed].sum()
         nearest = squared_distances(reference.centres, matching.counterparts)
         met = (np.exp(-nearest / matching.noise) * matching.mutuality).max(axis=1)
+        # A batch need not resemble more of a reference for its having grown.
+        one_batch = reference.weights[: len(reference) - reference.n_added].sum()
         return cls(
             breadth=share * matched,
             agreement=agreement,
             distortion=max(1 - cosine, 0) / tolerance,
             distance=distance / matching.noise,
-            coverage=np.average(met, weights=reference.weights),
+            coverage=met @ reference.weights / one_batch,
         )
 
     @property

@@ -21,6 +21,8 @@ class Patches:
     sizes: np.ndarray
     #: A cell's mean squared distance from the centre of its patch: the unit of all distances.
     noise: float
+    #: How many of the last patches were taken in from other batches.
+    n_added: int = 0
 
     @classmethod
     def of(cls, points: np.ndarray) -> Patches:

@@ -35,6 +35,7 @@ def align_study(batches: list[Patches]) -> list[Alignment]:
                 reference,
                 centres=np.vstack([reference.centres, alignment.placed[new]]),
                 sizes=np.r_[reference.sizes, alignment.patches.sizes[new]],
+                n_added=reference.n_added + len(new),
             )
             origins = np.vstack([origins, [(place, patch) for patch in new]])
     for _ in range(_ROUNDS):
