@@ -83,6 +83,7 @@ def run_method(method, paths):
                 "s": timed(call, adata),
                 "peak GB": peak_gigabytes(),
                 "ARI": score(adata, method)["ARI"],
+                "fine ARI": score(adata, f"{method}_fine" if method == "sccfib" else method)["ARI"],
                 "rarest F1": rarest_f1(adata, method),
             }
         )
@@ -102,6 +103,7 @@ def pipeline(args):
     check("sccfib: peak over Leiden's", ours["peak GB"].max() / peer["peak GB"].max(), high=1)
     for name, gain in (ours["ARI"] - peer["ARI"]).items():
         check(f"sccfib: ARI less Leiden's on {name}", gain, 0)
+    check("sccfib: ARI on 60 planted types", ours["ARI"].iloc[2], 0.9)
 
 
 def run_graphs(paths):
@@ -209,6 +211,7 @@ def run_calls(path):
         "explain, igclaps": partial(scx.get.explain, cell=cell, key="igclaps"),
         "markers": scx.get.markers,
         "clusters": scx.get.clusters,
+        "splits": scx.get.splits,
         "recut": partial(scx.tl.recut, n_clusters=10),
         "predict": partial(scx.tl.predict, reference=adata, key_added="again"),
         "stability": scx.tl.stability,

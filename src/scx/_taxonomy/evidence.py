@@ -66,12 +66,13 @@ class Judge:
             ]
         )
         evidence, is_noise = np.exp(measures @ rule), signal < NOISE_BAR
-        tested = ~is_noise & (evidence < 1)
-        widths = self.separations(*tree.sides()[:, tested]) / GAP
-        widths /= 1 + (_FEW_CELLS / sizes[tree.merges[tested]].min(axis=1)) ** 3
-        evidence[tested] = np.where(widths > 1, widths, evidence[tested])
+        smaller, weak = sizes[tree.merges].min(axis=1), evidence < 1
         # Short of a type, a split tells the user more the more of the cells it concerns.
-        shares = sizes[tree.merges].min(axis=1) / sizes[-1]
-        evidence **= np.where(evidence < 1, np.cbrt(_USUAL_SHARE / shares), 1)
+        evidence[weak] **= np.cbrt(_USUAL_SHARE * sizes[-1] / smaller[weak])
+        weak &= ~is_noise
+        widths = self.separations(*tree.sides()[:, weak]) / GAP
+        widths /= 1 + (_FEW_CELLS / smaller[weak]) ** 3
+        # A gap reaches the default level, and four fifths of one the fine level.
+        evidence[weak] = np.maximum(evidence[weak], np.minimum(widths, widths**5))
         ceiling = np.where(is_noise, FINE_BAR * signal / NOISE_BAR, np.inf)
         return Judgement(measures, is_noise, np.minimum(evidence, ceiling))
