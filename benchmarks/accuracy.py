@@ -3,6 +3,7 @@
 import json
 from contextlib import contextmanager
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from common import (
     load,
     n_types,
     parse,
+    quieten,
     rarest_f1,
     run_parts,
     scanpy_components,
@@ -29,7 +31,7 @@ from sklearn.metrics import adjusted_rand_score, roc_auc_score
 
 import scx
 from scx._anndata.stored import StoredFit
-from scx._sccfib.recipe import RECIPES, SccfibRecipe
+from scx._sccfib.recipe import SccfibRecipe
 from scx._sparse import one_hot
 from scx._taxonomy.strength import Powers
 
@@ -46,11 +48,9 @@ TARGETS = {
 
 @contextmanager
 def using(recipe):
-    default, RECIPES["scx"] = RECIPES["scx"], recipe
-    try:
+    # Patched by name, as a worker process would get its own copy of an imported dict.
+    with patch.dict("scx._sccfib.recipe.RECIPES", scx=recipe):
         yield
-    finally:
-        RECIPES["scx"] = default
 
 
 def with_taxonomy(**changes):
@@ -58,7 +58,11 @@ def with_taxonomy(**changes):
 
 
 def each_dataset(args, run, *more):
-    runs = (delayed(run)(args, name, *more) for name in ACCURACY_SET)
+    def quietly(name):
+        quieten()
+        return run(args, name, *more)
+
+    runs = map(delayed(quietly), ACCURACY_SET)
     return pd.DataFrame([row for rows in Parallel(args.workers)(runs) for row in rows])
 
 
