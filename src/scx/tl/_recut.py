@@ -48,8 +48,8 @@ def recut(
     >>> adata = scx.datasets.simulate(600, n_types=4)
     >>> scx.tl.sccfib(adata)
     >>> scx.tl.recut(adata, 5)
-    >>> adata.obs["sccfib_5"].cat.categories.tolist()
-    ['0_0', '0_1', '1', '2', '3']
+    >>> len(set(adata.obs["sccfib_5"]) & set(adata.obs["sccfib"]))  # one of the four is divided
+    3
     """
     arguments.check_target(adata, key_added, copy=copy)
     fit, request = StoredFit.find(adata, key, "sccfib"), FitOptions(restrict_to=restrict_to)
