@@ -67,6 +67,10 @@ def timed(call, *args, **kwargs):
     return time.perf_counter() - started
 
 
+def is_logged(adata):
+    return adata.X.max() < 25
+
+
 def scanpy_components(adata, logged=False, copy=True):
     """The first half of scanpy's tutorial recipe. Without ``copy`` it overwrites the counts."""
     work = AnnData(adata.X.copy() if copy else adata.X, obs=adata.obs[[]], var=adata.var[[]])

@@ -14,6 +14,7 @@ import torch
 from captum.attr import IntegratedGradients
 from common import (
     check,
+    is_logged,
     leiden_labels,
     leiden_pipeline,
     load,
@@ -51,7 +52,7 @@ def datasets(args):
     for path in sorted(args.data.glob("*.h5ad")):
         adata = sc.read_h5ad(path)
         calls = {
-            "leiden": (3, partial(leiden_pipeline, logged=path.stem.endswith("_log"))),
+            "leiden": (3, partial(leiden_pipeline, logged=is_logged(adata))),
             "sccfib": (3, scx.tl.sccfib),
             "igclaps": (1, scx.tl.igclaps),
         }

@@ -8,6 +8,7 @@ from common import (
     BATCH_SET,
     TRUTH,
     check,
+    is_logged,
     leiden_labels,
     leiden_with_count,
     load,
@@ -42,7 +43,7 @@ def scores(adata, key):
 
 def harmony_then_leiden(adata):
     """Both scores at resolution 1, and the best of each over a grid, as judged by the labels."""
-    work = scanpy_components(adata, logged=adata.X.max() < 25)
+    work = scanpy_components(adata, logged=is_logged(adata))
     harmony = run_harmony(work.obsm["X_pca"], adata.obs, "batch", verbose=False).Z_corr
     work.obsm["X_harmony"] = adata.obsm["X_harmony"] = harmony
     scanpy_neighbors(work, use_rep="X_harmony")
