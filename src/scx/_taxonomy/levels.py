@@ -7,9 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from .._graph.neighbors import unit_rows
-from .._sparse import one_hot
-from .._threads import blocks
 from .tree import Tree
 
 Level = Literal["broad", "default", "fine"]
@@ -81,19 +78,3 @@ def order_by_size(labels: np.ndarray, n_clusters: int) -> np.ndarray:
 def number_by_size(sizes: np.ndarray) -> np.ndarray:
     """A new number for each cluster: 0 for the largest."""
     return np.argsort(np.argsort(-sizes, kind="stable"))
-
-
-def nearest_leaves(
-    points: np.ndarray,
-    labels: np.ndarray,
-    anchors: np.ndarray,
-    anchor_leaves: np.ndarray,
-    clusters: np.ndarray,
-) -> np.ndarray:
-    """For each point, the leaf of its own cluster with the nearest centre."""
-    centres = unit_rows(one_hot(anchor_leaves).T @ unit_rows(anchors))
-    leaves = np.empty(len(points), int)
-    for part in blocks(len(points), 16_384):
-        allowed = labels[part, None] == clusters
-        leaves[part] = np.where(allowed, points[part] @ centres.T, -np.inf).argmax(axis=1)
-    return leaves

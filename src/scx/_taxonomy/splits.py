@@ -39,9 +39,10 @@ def split_genes(
     """The top ``n_splits`` splits that have cells on both sides, with each side's best genes."""
     n_splits = min(n_splits, tree.n_leaves - 1)
     groups, under = tree.cut(n_splits + 1), tree.members()
-    top, steps = tree.among(np.sort(np.unique(groups, return_index=True)[1]))
+    first_leaves = np.unique(groups, return_index=True)[1]
+    top, steps = tree.among(np.sort(first_leaves))
     # The tips of that shorter tree are in the order of their first leaves.
-    tips = np.argsort(np.argsort(np.unique(groups, return_index=True)[1]))[groups][leaves]
+    tips = np.argsort(np.argsort(first_leaves))[groups][leaves]
     sums = expression.sum(
         lambda chunk, codes, total: add_by_group(normalize_rows(chunk), codes, total),
         (top.n_leaves, expression.n_genes),
