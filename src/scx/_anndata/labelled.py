@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._expression.specificity import specificity, top_genes
 from .._expression.summaries import GroupSummary, summarize
 from .inputs import read_labels
 from .source import ChosenMatrix, choose_matrix
@@ -24,6 +25,12 @@ class Labelled:
     names: list[str]
     codes: np.ndarray
     summary: GroupSummary
+    #: The genes of ``var`` that may be listed as markers: not those that the labels' fit masked.
+    allowed: np.ndarray
+
+    def markers(self, n_genes: int) -> list[np.ndarray]:
+        """Each cluster's most specific genes, as places in ``var``. There may be fewer, or none."""
+        return top_genes(specificity(self.summary), n_genes, self.allowed)
 
 
 def read_labelled(
@@ -34,7 +41,19 @@ def read_labelled(
     cells = summarize_labels(adata, labels, earlier=earlier, **reading)
     if contrast:
         require_contrast(groupby, len(cells.names))
-    return cells
+    if reading.get("mask_var") is not None:
+        return cells
+    fits = _masking_fits(adata, groupby) if fit is None else [fit]
+    return replace(cells, allowed=unmasked(cells.var.index, fits))
+
+
+def unmasked(genes: pd.Index, fits: list[StoredFit]) -> np.ndarray:
+    """Which of ``genes`` none of the ``fits`` was told to leave out."""
+    allowed = np.ones(len(genes), bool)
+    for known in (fit.model.genes for fit in fits):
+        if known.candidates is not None:
+            allowed &= ~genes.isin(known.names[~known.candidates])
+    return allowed
 
 
 def summarize_labels(adata: AnnData, labels: pd.Categorical, **reading: Any) -> Labelled:
@@ -42,15 +61,27 @@ def summarize_labels(adata: AnnData, labels: pd.Categorical, **reading: Any) -> 
     labels = labels[source.expression.rows].remove_unused_categories()
     genes, codes = np.flatnonzero(source.candidates), labels.codes.astype(int)
     summary = summarize(source.expression.of_genes(genes), codes)
-    return Labelled(source, source.var.iloc[genes], list(labels.categories), codes, summary)
+    names, allowed = list(labels.categories), np.ones(len(genes), bool)
+    return Labelled(source, source.var.iloc[genes], names, codes, summary, allowed)
+
+
+def _fits_named_by(adata: AnnData, column: str) -> list[StoredFit]:
+    """The fit whose key ``column`` begins with, or else all."""
+    keys = models_in(adata)
+    if named := [key for key in keys if f"{column}_".startswith(f"{key}_")]:
+        keys = [max(named, key=len)]
+    return [StoredFit.find(adata, key) for key in keys]
+
+
+def _masking_fits(adata: AnnData, column: str) -> list[StoredFit]:
+    """The fits with a ``mask_var`` whose clusters ``column`` renames, merges or recuts."""
+    fits = _fits_named_by(adata, column)
+    return [fit for fit in fits if fit.model.genes.candidates is not None and fit.is_behind(column)]
 
 
 def _source_behind(adata: AnnData, column: str) -> dict[str, Any] | None:
     """The matrix of the fit that ``column`` came from. The order of ``uns`` never decides."""
-    keys = models_in(adata)
-    if named := [key for key in keys if f"{column}_".startswith(f"{key}_")]:
-        keys = [max(named, key=len)]
-    fits = [StoredFit.find(adata, key) for key in keys]
+    fits = _fits_named_by(adata, column)
     if _agreed_source(fits) is None:
         fits = [fit for fit in fits if fit.is_behind(column)]
     return _agreed_source(fits)
