@@ -2,8 +2,9 @@
 
 from ._comparisons import overlap, sankey
 from ._diagnostics import enhancement, history, stability
+from ._evidence import evidence
 from ._explain import explain
-from ._tree import evidence, tree
+from ._tree import tree
 
 __all__ = [
     "enhancement",

@@ -56,7 +56,8 @@ def label_ticks(axis: Axis, names: Iterable[Any], **style: Any) -> None:
 def cluster_colors(adata: AnnData, column: str) -> dict[str, Any]:
     """The colours that scanpy has stored, or else those that it would choose."""
     names = [str(name) for name in pd.Categorical(adata.obs[column]).categories]
-    palettes = sc.pl.palettes
+    # Under scanpy 1.13's preview of version 2, they are only in `legacy`.
+    palettes = getattr(sc.pl, "legacy", sc.pl).palettes
     choices = (
         adata.uns.get(f"{column}_colors", []),
         plt.rcParams["axes.prop_cycle"].by_key()["color"],
