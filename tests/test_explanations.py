@@ -218,7 +218,9 @@ def test_a_recut_can_be_explained(fitted):
 
 def test_markers_table_matches_scanpys_wilcoxon(fitted):
     table = (
-        scx.get.markers(fitted, "igclaps", n_genes=None).query("cluster == '1'").set_index("gene")
+        scx.get.markers(fitted, "igclaps", n_genes=None, rank_by="attribution")
+        .query("cluster == '1'")
+        .set_index("gene")
     )
     normal = logged(fitted)
     sc.tl.rank_genes_groups(normal, "igclaps", method="wilcoxon", pts=True)

@@ -1,18 +1,157 @@
 """Specific markers, comparisons of two groups, and naming."""
 
+import anndata as ad
 import numpy as np
+import pandas as pd
+import pytest
+import scanpy as sc
+from helpers import logged, real, refused, top
+from scipy import stats
 
 import scx
-from scx._anndata.labelled import read_labelled
 
 
-def test_genes_that_the_fit_masked_are_not_markers_unless_asked_for():
-    adata = scx.datasets.simulate(600, n_types=3)
-    first = [genes[0] for genes in read_labelled(adata, "cell_type", None).markers(1)]
-    assert adata.var["marker_of"].iloc[first].tolist() == ["type 0", "type 1", "type 2"]
-    scx.tl.sccfib(adata, mask_var=~np.isin(np.arange(adata.n_vars), first))
-    adata.obs["named"] = adata.obs["sccfib"].cat.rename_categories(lambda name: f"my {name}")
-    for column in ("sccfib", "named"):
-        assert not np.isin(read_labelled(adata, column, None).markers(5), first).any()
-    asked = read_labelled(adata, "named", None, mask_var=np.ones(adata.n_vars, bool))
-    assert np.isin(first, asked.markers(5)).all()
+def planted(rates, n_cells=150):
+    """A type for each column of ``rates``, which are mean counts, among 300 even genes."""
+    rates = pd.DataFrame(rates).T
+    rates = pd.concat([rates, pd.DataFrame(1.0, [f"g{i}" for i in range(300)], rates.columns)])
+    types = np.repeat(rates.columns, n_cells)
+    counts = np.random.default_rng(0).poisson(rates[types].T).astype(np.float32)
+    obs = pd.DataFrame({"cell_type": pd.Categorical(types)}, [f"c{i}" for i in range(len(types))])
+    return ad.AnnData(counts, obs, pd.DataFrame(index=rates.index))
+
+
+def listed(adata, key, **options):
+    """Every gene that a call shows, in the order of markers, splits and the stored ranking."""
+    splits = scx.get.splits(adata, **options).head(3)
+    scx.tl.gene_information(adata, key, rank_by="specificity", **options)
+    return [
+        set(scx.get.markers(adata, key, **options)["gene"]),
+        set(", ".join([*splits["genes_a"], *splits["genes_b"]]).split(", ")),
+        {
+            gene
+            for group in adata.obs[key].unique()
+            for gene in top(adata, "gene_information", group, 10)
+        },
+    ]
+
+
+def test_a_gene_that_others_lack_leads_one_that_all_have_much_of():
+    adata = planted(
+        {
+            "abundant": {"a": 20, "b": 9, "c": 9},
+            "scarce": {"a": 0.35, "b": 0.02, "c": 0.02},
+            "leaky hormone": {"a": 2, "b": 150, "c": 2},
+        }
+    )
+    first = {
+        by: scx.get.markers(adata, "cell_type", n_genes=1, rank_by=by)["gene"].tolist()[:2]
+        for by in ("specificity", "bits")
+    }
+    assert first["specificity"] == ["scarce", "leaky hormone"]
+    assert first["bits"] == ["abundant", "leaky hormone"]
+
+
+def test_naive_t_cells_lead_with_their_known_genes():
+    adata = real("pbmc3k")
+    table = scx.get.markers(adata, "cell_type")
+    assert {"CCR7", "LEF1"} <= set(table["gene"][table["cluster"] == "Naive CD4 T"])
+    assert table["gene"].str.match("RP[SL]|MT-").mean() <= 0.02
+
+
+def test_the_stored_ranking_is_the_tables_and_keeps_the_total_bits(fitted):
+    scx.tl.gene_information(fitted, key_added="bits")
+    scx.tl.gene_information(fitted, rank_by="specificity")
+    table = scx.get.markers(fitted, n_genes=None).query("cluster == '1'")
+    stored = sc.get.rank_genes_groups_df(fitted, "1", key="gene_information")
+    assert stored["names"].tolist() == table["gene"].tolist()
+    np.testing.assert_allclose(stored["scores"], table["specificity"], rtol=1e-6)
+    assert fitted.uns["gene_information"]["bits"] == fitted.uns["bits"]["bits"]
+    by_bits = scx.get.markers(fitted, n_genes=20, rank_by="bits").query("cluster == '1'")
+    assert by_bits["gene"].tolist() == top(fitted, "bits", "1", 20)
+
+
+@pytest.mark.parametrize("rank_by", ["specificity", "bits"])
+def test_a_splits_genes_are_those_of_one_side_against_the_other(fitted, rank_by):
+    split = scx.get.splits(fitted, rank_by=rank_by).loc[3]
+    sides = {name: side for side in "ab" for name in split[f"clusters_{side}"].split(", ")}
+    fitted.obs["side"] = fitted.obs["sccfib"].astype(str).map(sides).fillna("neither")
+    scx.tl.gene_information(fitted, "side", reference="b", rank_by=rank_by)
+    assert split["genes_a"].split(", ") == top(fitted, "gene_information", "a", 5)
+
+
+def test_genes_that_the_fit_masked_stay_out_unless_asked_for(cells):
+    best = set(scx.get.markers(cells, "cell_type", n_genes=2)["gene"])
+    scx.tl.sccfib(cells, mask_var=~cells.var_names.isin(best))
+    cells.obs["named"] = cells.obs["sccfib"].cat.rename_categories(lambda name: f"my {name}")
+    for key in ("sccfib", "named"):
+        assert not any(genes & best for genes in listed(cells, key))
+    assert all(genes & best for genes in listed(cells, "named", mask_var=np.ones(600, bool)))
+    assert len(scx.get.markers(cells, n_genes=None)) == 4 * (600 - len(best))
+
+
+def test_bits_against_a_reference_are_those_of_the_pair_alone(cells):
+    scx.tl.gene_information(cells, "cell_type", groups=["type 2"], reference="type 1")
+    result = cells.uns["gene_information"]
+    assert result["names"].dtype.names == ("type 2",)
+    assert result["params"]["reference"] == "type 1"
+
+    normal = logged(cells, 3 * np.median(cells.X.getnnz(axis=1)))
+    values = normal.X.toarray().astype(float)
+    values /= values.sum(axis=1, keepdims=True)
+    joint = np.array([values[cells.obs["cell_type"] == f"type {i}"].sum(axis=0) for i in (2, 1)])
+    shared = stats.entropy(joint.ravel(), np.outer(joint.sum(1), joint.sum(0)).ravel(), base=2)
+    assert result["bits"] == pytest.approx(shared, rel=1e-4)
+
+    sc.tl.rank_genes_groups(normal, "cell_type", groups=["type 2"], reference="type 1")
+    ours, theirs = (
+        sc.get.rank_genes_groups_df(normal, "type 2", key=key).set_index("names")["logfoldchanges"]
+        for key in ("gene_information", "rank_genes_groups")
+    )
+    np.testing.assert_allclose(ours, theirs[ours.index], atol=1e-3)
+    assert (cells.var["marker_of"][ours.index[:10]] == "type 2").all()
+
+
+def test_groups_are_still_set_against_all_other_cells(cells):
+    cells.obs["number"] = cells.obs["cell_type"].cat.codes
+    scx.tl.gene_information(cells, "number", key_added="all")
+    scx.tl.gene_information(cells, "number", groups=[3, 1])
+    scores = cells.uns["gene_information"]["scores"]
+    assert scores.dtype.names == ("3", "1")
+    np.testing.assert_array_equal(scores["1"], cells.uns["all"]["scores"]["1"])
+
+
+def test_mask_obs_compares_conditions_within_a_type():
+    adata = planted(
+        {
+            "response": {"a ctrl": 0.1, "a stim": 3, "b ctrl": 3, "b stim": 3},
+            "other response": {"a ctrl": 0.1, "a stim": 0.1, "b ctrl": 0.1, "b stim": 9},
+        }
+    )
+    adata.obs["condition"], inside = (
+        adata.obs["cell_type"].str[2:],
+        adata.obs["cell_type"].str[0] == "a",
+    )
+    options = {"reference": "ctrl", "rank_by": "specificity"}
+    subset = scx.tl.gene_information(adata[inside], "condition", copy=True, **options)
+    scx.tl.gene_information(adata, "condition", key_added="pooled", **options)
+    scx.tl.gene_information(adata, "condition", mask_obs=inside, **options)
+    assert top(adata, "pooled", "stim", 1) == ["other response"]
+    assert top(adata, "gene_information", "stim", 1) == ["response"]
+    np.testing.assert_array_equal(*(a.uns["gene_information"]["scores"] for a in (adata, subset)))
+
+
+def test_a_comparison_that_cannot_be_made_is_refused(fitted):
+    labels = fitted.obs["sccfib"]
+    for message, options in {
+        "groups='9' is not in obs": {"groups": ["9"]},
+        "reference='9' is not in obs": {"reference": 9},
+        "no group to set against": {"groups": ["1"], "reference": "1"},
+        "mask_obs leaves '1'": {"mask_obs": labels == "1"},
+        "not in the groups of the chosen cells": {"reference": "1", "mask_obs": labels != "1"},
+        "rank_by='pvals' is unknown": {"rank_by": "pvals"},
+    }.items():
+        with refused(fitted, message):
+            scx.tl.gene_information(fitted, **options)
+    with refused(fitted, "needs a network"):
+        scx.get.markers(fitted, rank_by="attribution")

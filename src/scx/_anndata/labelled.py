@@ -11,6 +11,7 @@ from anndata import AnnData
 
 from .._expression.specificity import specificity, top_genes
 from .._expression.summaries import GroupSummary, summarize
+from .arguments import Mask, listed, resolve_mask
 from .inputs import read_labels
 from .source import ChosenMatrix, choose_matrix
 from .stored import StoredFit, models_in, require_contrast
@@ -34,26 +35,31 @@ class Labelled:
 
 
 def read_labelled(
-    adata: AnnData, groupby: str, fit: StoredFit | None, *, contrast: bool = True, **reading: Any
+    adata: AnnData,
+    groupby: str,
+    fit: StoredFit | None,
+    *,
+    contrast: bool = True,
+    mask_obs: Mask = None,
+    **reading: Any,
 ) -> Labelled:
     labels = read_labels(adata, groupby)
+    if mask_obs is not None:
+        codes = np.where(resolve_mask("mask_obs", mask_obs, adata.obs), labels.codes, -1)
+        labels = pd.Categorical.from_codes(codes, labels.categories)
+        if contrast and len(left := labels.remove_unused_categories().categories) < 2:
+            raise ValueError(
+                f"mask_obs leaves {listed(left)} of the groups of obs[{groupby!r}], so there is "
+                "nothing to contrast. Choose cells of two groups or more."
+            )
     earlier = _source_behind(adata, groupby) if fit is None else fit.record.source
     cells = summarize_labels(adata, labels, earlier=earlier, **reading)
     if contrast:
         require_contrast(groupby, len(cells.names))
-    if reading.get("mask_var") is not None:
-        return cells
-    fits = _masking_fits(adata, groupby) if fit is None else [fit]
-    return replace(cells, allowed=unmasked(cells.var.index, fits))
-
-
-def unmasked(genes: pd.Index, fits: list[StoredFit]) -> np.ndarray:
-    """Which of ``genes`` none of the ``fits`` was told to leave out."""
-    allowed = np.ones(len(genes), bool)
-    for known in (fit.model.genes for fit in fits):
-        if known.candidates is not None:
-            allowed &= ~genes.isin(known.names[~known.candidates])
-    return allowed
+    if reading.get("mask_var") is None:
+        for one in _masking_fits(adata, groupby) if fit is None else [fit]:
+            cells = replace(cells, allowed=cells.allowed & one.unmasked(cells.var.index))
+    return cells
 
 
 def summarize_labels(adata: AnnData, labels: pd.Categorical, **reading: Any) -> Labelled:

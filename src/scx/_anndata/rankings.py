@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -24,10 +25,12 @@ def ranking(
     *,
     against: int | None = None,
     raised_first: bool = False,
+    shown: Sequence[int] | None = None,
 ) -> dict[str, Any]:
     """``scores`` are groups by these ``columns`` of the matrix. There is no test.
 
-    scanpy's readers look any gene up, so the other genes have rows too, and score 0.
+    scanpy's readers look any gene up, so the other genes have rows too, and score 0. Genes that
+    ``cells`` does not allow come last. By default every group but ``against`` is ``shown``.
     """
     source, groups = cells.source, cells.names
     read = source.expression.columns
@@ -44,12 +47,13 @@ def ranking(
 
     scores = of_all_genes(scores, columns, 0.0)
     fold_changes = of_all_genes(summary.fold_changes(against), read, np.nan)
-    order = rank_genes(scores, fold_changes if raised_first else None)
-    shown = [index for index in range(len(groups)) if index != against]
+    allowed = ~np.isin(ranked, read[source.candidates][~cells.allowed])
+    order = rank_genes(scores, fold_changes if raised_first else None, allowed)
+    kept = [index for index in shown or range(len(groups)) if index != against]
 
     def records(values: np.ndarray, dtype: str) -> np.ndarray:
         return np.rec.fromarrays(
-            list(values[shown]), dtype=[(groups[index], dtype) for index in shown]
+            list(values[kept]), dtype=[(groups[index], dtype) for index in kept]
         )
 
     untested = np.full(scores.shape, np.nan)

@@ -11,6 +11,7 @@ import pandas as pd
 from anndata import AnnData
 from scanpy import logging
 
+from .._expression.specificity import RankBy
 from .._expression.values import Values
 from .._model.explanations import CellsToExplain
 from .._model.fingerprints import FINGERPRINT_COLUMNS
@@ -21,7 +22,7 @@ from .._taxonomy.levels import LEVELS, Level
 from .._taxonomy.naming import name_level
 from .._taxonomy.splits import SplitGenes, split_genes
 from .._taxonomy.tree import Tree
-from .arguments import listed
+from .arguments import Mask, listed
 from .containers import loaded
 from .inputs import FitOptions, read_labels
 from .source import ChosenMatrix, choose_matrix
@@ -182,6 +183,7 @@ class StoredFit:
         use_raw: bool | None = None,
         values: Values = "auto",
         only: np.ndarray | None = None,
+        mask_var: Mask = None,
     ) -> ChosenMatrix:
         """The fitted cells, or ``only`` some of them, in the model's genes, as the fit saw them."""
         rows, genes = np.flatnonzero(self.leaves >= 0), self.model.genes
@@ -192,6 +194,7 @@ class StoredFit:
             layer=layer,
             use_raw=use_raw,
             values=values,
+            mask_var=mask_var,
             earlier=self.record.source,
             genes=pd.Index(genes.names),
             only=wanted,
@@ -226,12 +229,30 @@ class StoredFit:
             context=context,
         )
 
-    def split_genes(self, source: ChosenMatrix, n_splits: int, n_genes: int) -> list[SplitGenes]:
-        """The genes behind the top splits, as places among the candidates of ``source``."""
+    def split_genes(
+        self,
+        source: ChosenMatrix,
+        n_splits: int,
+        n_genes: int,
+        allowed: np.ndarray | None = None,
+        rank_by: RankBy = "specificity",
+    ) -> list[SplitGenes]:
+        """The genes behind the top splits, as places among the candidates of ``source``.
+
+        By default, the ``allowed`` ones are those that the fit did not mask.
+        """
         leaves = self.leaves[source.expression.rows]
         expression = source.expression.of_cells(np.flatnonzero(leaves >= 0))
         candidates = expression.of_genes(np.flatnonzero(source.candidates))
-        return split_genes(self.tree, candidates, leaves[leaves >= 0], n_splits, n_genes)
+        if allowed is None:
+            allowed = self.unmasked(source.var.index[source.candidates])
+        leaves = leaves[leaves >= 0]
+        return split_genes(self.tree, candidates, leaves, n_splits, n_genes, allowed, rank_by)
+
+    def unmasked(self, genes: pd.Index) -> np.ndarray:
+        """Which of ``genes`` the fit's ``mask_var`` did not leave out."""
+        known = self.model.genes
+        return ~genes.isin([] if known.candidates is None else known.names[~known.candidates])
 
     def level_names(self, level: Level) -> tuple[np.ndarray, list[str]]:
         """Each leaf's cluster at a level, and what ``obs`` now calls those clusters.

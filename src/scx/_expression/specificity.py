@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Literal
+
 import numpy as np
 
 from .summaries import GroupSummary
 
+RankBy = Literal["specificity", "bits"]
+#: Added to both means, so that a few stray counts against none are no large ratio.
 _BACKGROUND = 0.03
 
 
@@ -14,12 +18,23 @@ def specificity(summary: GroupSummary, against: int | None = None) -> np.ndarray
 
     A gene that is not raised in the group scores 0 or less.
     """
-    inside = summary.detected / summary.sizes[:, None]
-    if len(inside) == 1:
-        return np.zeros_like(inside)
-    outside = (inside.sum(axis=0) - inside) / (len(inside) - 1)
-    outside = outside if against is None else inside[against]
-    return inside * np.log((inside + _BACKGROUND) / (outside + _BACKGROUND))
+    inside = summary.logged / summary.sizes[:, None]
+    if against is not None or len(inside) == 1:
+        return contrast(inside, inside[against or 0])
+    # By cells, one large type would be all of the rest. By groups, a handful of cells would count
+    # as much as that type.
+    weights = np.sqrt(summary.sizes)[:, None]
+    weighted = weights * inside
+    return contrast(inside, (weighted.sum(axis=0) - weighted) / (weights.sum() - weights))
+
+
+def contrast(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
+    """Of two means of log-normalised values: their difference, times their log ratio squared.
+
+    The difference favours genes that many of the cells have. The ratio is near 1 for a gene that
+    all cells have, such as a ribosomal one, even where the difference is large.
+    """
+    return (inside - outside) * np.log((inside + _BACKGROUND) / (outside + _BACKGROUND)) ** 2
 
 
 def top_genes(scores: np.ndarray, n_genes: int, allowed: np.ndarray) -> list[np.ndarray]:

@@ -92,12 +92,17 @@ def _add_ranks(keys: np.ndarray, label_bits: int, zeros: np.ndarray, sums: np.nd
         start = stop
 
 
-def rank_genes(scores: np.ndarray, fold_changes: np.ndarray | None = None) -> np.ndarray:
-    """Each group's genes, best first.
+def rank_genes(
+    scores: np.ndarray, fold_changes: np.ndarray | None = None, allowed: np.ndarray | None = None
+) -> np.ndarray:
+    """Each group's genes, best first, and those not ``allowed`` last.
 
     With ``fold_changes``, genes that help by being raised precede those that help by being absent,
     because plots and people take the top of a ranking for the cluster's markers.
     """
-    if fold_changes is None:
-        return np.argsort(-scores, axis=1, kind="stable")
-    return np.lexsort((-scores, (scores <= 0) | (fold_changes <= 0)), axis=1)
+    keys = [-scores]
+    if fold_changes is not None:
+        keys.append((scores <= 0) | (fold_changes <= 0))
+    if allowed is not None and not allowed.all():
+        keys.append(np.broadcast_to(~allowed, scores.shape))
+    return np.lexsort(keys, axis=1)

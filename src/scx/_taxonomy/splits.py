@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .._expression.matrix import Expression
+from .._expression.specificity import RankBy, contrast, top_genes
 from .._sccfib.accounting import information_shares
 from .._sparse import add_by_group, normalize_rows
-from .._threads import thread_map
 from .tree import Tree
 
 
@@ -24,8 +25,8 @@ class SplitGenes:
     bits: float
     leaves: list[np.ndarray]
     n_cells: np.ndarray
-    genes: np.ndarray
-    gene_bits: np.ndarray
+    genes: list[np.ndarray]
+    gene_bits: list[np.ndarray]
 
     def names(self, side: int, of_leaf: np.ndarray, names: list[str]) -> str:
         """The clusters that a side has cells of."""
@@ -34,7 +35,13 @@ class SplitGenes:
 
 
 def split_genes(
-    tree: Tree, expression: Expression, leaves: np.ndarray, n_splits: int, n_genes: int
+    tree: Tree,
+    expression: Expression,
+    leaves: np.ndarray,
+    n_splits: int,
+    n_genes: int,
+    allowed: np.ndarray,
+    rank_by: RankBy,
 ) -> list[SplitGenes]:
     """The top ``n_splits`` splits that have cells on both sides, with each side's best genes."""
     n_splits = min(n_splits, tree.n_leaves - 1)
@@ -43,35 +50,39 @@ def split_genes(
     top, steps = tree.among(np.sort(first_leaves))
     # The tips of that shorter tree are in the order of their first leaves.
     tips = np.argsort(np.argsort(first_leaves))[groups][leaves]
-    sums = expression.sum(
-        lambda chunk, codes, total: add_by_group(normalize_rows(chunk), codes, total),
-        (top.n_leaves, expression.n_genes),
-        tips,
-    )
-    sums, sizes = top.totals(sums), top.totals(np.bincount(tips, minlength=top.n_leaves))
 
-    def describe(place: int) -> SplitGenes:
-        sides, step = top.merges[place], steps[place]
-        joint = sums[sides]
-        expressed = np.flatnonzero(joint.any(axis=0))
-        bits = information_shares(joint[:, expressed]) * sizes[sides].sum() / len(leaves)
-        count = min(n_genes, len(expressed))
-        best = np.sort(np.argpartition(-bits, count - 1, axis=1)[:, :count], axis=1)
-        best = np.take_along_axis(
-            best, np.argsort(-np.take_along_axis(bits, best, 1), axis=1, kind="stable"), 1
-        )
-        return SplitGenes(
-            n_clusters=int(tree.n_leaves - step),
-            bits=float(bits.sum()),
-            leaves=[under[node] for node in tree.merges[step]],
-            n_cells=sizes[sides],
-            genes=expressed[best],
-            gene_bits=np.take_along_axis(bits, best, 1),
-        )
+    def add(chunk: sparse.csr_matrix, codes: np.ndarray, sums: np.ndarray) -> None:
+        add_by_group(chunk, codes, sums[0])
+        add_by_group(normalize_rows(chunk), codes, sums[1])
 
-    if not len(places := np.flatnonzero(sizes[top.merges].all(axis=1))[::-1]):
+    logged, shares = expression.sum(add, (2, top.n_leaves, expression.n_genes), tips)
+    sizes = top.totals(np.bincount(tips, minlength=top.n_leaves))
+    # From the tips up, each node takes over the row of its first side.
+    row_of, found = list(range(top.n_leaves)), []
+    for sides, step in zip(top.merges, steps, strict=True):
+        first, second = rows = [row_of[node] for node in sides]
+        if sizes[sides].all():
+            scores = bits = information_shares(shares[rows]) * (sizes[sides].sum() / len(leaves))
+            if rank_by == "specificity":
+                means = logged[rows].astype(np.float32) / sizes[sides, None].astype(np.float32)
+                scores = contrast(means, means[::-1])
+            best = top_genes(scores, n_genes, allowed)
+            found.append(
+                SplitGenes(
+                    n_clusters=int(tree.n_leaves - step),
+                    bits=float(bits.sum()),
+                    leaves=[under[node] for node in tree.merges[step]],
+                    n_cells=sizes[sides],
+                    genes=best,
+                    gene_bits=[row[genes] for row, genes in zip(bits, best, strict=True)],
+                )
+            )
+        logged[first] += logged[second]
+        shares[first] += shares[second]
+        row_of.append(first)
+    if not found:
         raise ValueError("No split of the tree has cells on both sides. Run scx.tl.sccfib again.")
-    return list(thread_map(describe, places))
+    return found[::-1]
 
 
 def gene_rows(

@@ -1,5 +1,7 @@
 from __future__ import annotations
 
+from typing import Literal, get_args
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
@@ -12,6 +14,7 @@ from .._anndata.labelled import Labelled, read_labelled
 from .._anndata.rankings import cells_expressing
 from .._anndata.stored import StoredFit
 from .._embedding.sampling import sample_groups
+from .._expression.specificity import RankBy, specificity
 from .._expression.summaries import rank_genes, rank_sums
 from .._expression.values import Values
 from .._sccfib.accounting import information_shares
@@ -28,6 +31,7 @@ def markers(
     *,
     groupby: str | None = None,
     n_genes: int | None = 10,
+    rank_by: RankBy | Literal["attribution"] = "specificity",
     gene_symbols: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
@@ -44,28 +48,39 @@ def markers(
     groupby
         A column to take the clusters from instead, such as your names for them.
     n_genes
-        Genes per cluster, ranked as by `integrated_gradients` for IGCLAPS, otherwise by bits.
-        `None` keeps all.
+        Genes per cluster. `None` keeps all.
+    rank_by
+        The column that orders each cluster's genes: `"specificity"`, `"bits"`, or for IGCLAPS
+        `"attribution"`, which lists genes as :func:`~scx.tl.integrated_gradients` does.
     gene_symbols
         A column of `var` to name the genes by.
+    mask_var
+        The genes that may be listed. By default, all but those that the clusters' fit masked.
 
     Returns
     -------
     A row per `cluster` and `gene`: `attribution` (NaN without an IGCLAPS network), `bits`,
-    `log2_fold_change`, the share of cells `expressing` it and `expressing_elsewhere`, and its
-    `wilcoxon_rank` on up to 500 cells a cluster.
+    `log2_fold_change`, the share of cells `expressing` it and `expressing_elsewhere`, its
+    `wilcoxon_rank` on up to 500 cells a cluster, and its `specificity`: the rise of its mean
+    log-normalised value over the other clusters', times the square of their log ratio.
 
     Examples
     --------
     >>> adata = scx.datasets.simulate(600, n_types=3)
     >>> scx.tl.sccfib(adata)
     >>> scx.get.markers(adata, n_genes=2).shape
-    (6, 8)
+    (6, 9)
     """
     arguments.whole_number("n_genes", n_genes, 1)
+    arguments.one_of("rank_by", rank_by, (*get_args(RankBy), "attribution"))
     fit = StoredFit.behind(adata, key)
     if fit is None:
         arguments.require("key", key, adata.obs.columns, "adata.obs")
+    if rank_by == "attribution" and (fit is None or not fit.model.has_network):
+        raise ValueError(
+            f"rank_by='attribution' needs a network, and key={key!r} is no result of "
+            "scx.tl.igclaps. Rank by 'specificity' or 'bits'."
+        )
     with thread_budget(n_jobs):
         cells = read_labelled(
             adata,
@@ -92,9 +107,11 @@ def markers(
         "expressing": expressing,
         "expressing_elsewhere": elsewhere,
         "wilcoxon_rank": ranks,
+        "specificity": specificity(summary),
     }
-    best = rank_genes(bits) if attributions is None else rank_genes(attributions, fold_changes)
-    best = best[:, :n_genes]
+    raised = fold_changes if rank_by == "attribution" else None
+    best = rank_genes(measures[rank_by], raised, cells.allowed)
+    best = best[:, : cells.allowed.sum()][:, :n_genes]
     return pd.DataFrame(
         {
             "cluster": np.repeat(cells.names, best.shape[1]),

@@ -1,13 +1,17 @@
 from __future__ import annotations
 
+from typing import get_args
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
+from .._anndata.arguments import Mask
 from .._anndata.entry import public
 from .._anndata.inputs import gene_labels
 from .._anndata.stored import StoredFit
+from .._expression.specificity import RankBy
 from .._expression.values import Values
 from .._taxonomy.kinds import KINDS
 from .._taxonomy.levels import LEVELS
@@ -20,10 +24,12 @@ def splits(
     key: str = "sccfib",
     *,
     n_genes: int = 5,
+    rank_by: RankBy = "specificity",
     gene_symbols: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
     values: Values = "auto",
+    mask_var: Mask = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
     """Say what each split of the merge tree is, from the top down.
@@ -33,9 +39,13 @@ def splits(
     key
         The stored result of :func:`~scx.tl.sccfib`.
     n_genes
-        How many genes to list for each side, by bits.
+        How many genes to list for each side.
+    rank_by
+        List the genes of highest `"specificity"` against the other side, or of most `"bits"`.
     gene_symbols
         A column of `var` to name the genes by.
+    mask_var
+        The genes that may be listed. By default, all but those that the fit masked.
 
     Returns
     -------
@@ -61,6 +71,7 @@ def splits(
     ['gap', 'gap', 'noise', 'noise']
     """
     arguments.whole_number("n_genes", n_genes, 1)
+    arguments.one_of("rank_by", rank_by, get_args(RankBy))
     fit = StoredFit.find(adata, key, "sccfib")
     taxonomy = fit.model.taxonomy
     if taxonomy.kinds is None or taxonomy.evidence is None:
@@ -69,8 +80,9 @@ def splits(
             "Run scx.tl.sccfib again."
         )
     with thread_budget(n_jobs):
-        source = fit.read(layer, use_raw, values)
-        found = fit.split_genes(source, taxonomy.n_leaves, n_genes)
+        source = fit.read(layer, use_raw, values, mask_var=mask_var)
+        allowed = None if mask_var is None else np.ones(source.candidates.sum(), bool)
+        found = fit.split_genes(source, taxonomy.n_leaves, n_genes, allowed, rank_by)
     genes = gene_labels(adata, source.var, gene_symbols)[source.candidates].astype(str)
     genes = np.asarray(genes, object)
     by_default, by_fine = fit.level_names("default"), fit.level_names("fine")
