@@ -155,3 +155,58 @@ def test_a_comparison_that_cannot_be_made_is_refused(fitted):
             scx.tl.gene_information(fitted, **options)
     with refused(fitted, "needs a network"):
         scx.get.markers(fitted, rank_by="attribution")
+
+
+@pytest.fixture(scope="module")
+def blood():
+    """Like blood: monocytes share CST3 with dendritic cells, and have more S100A4 than T cells."""
+    types = ["mono", "dc", "naive", "memory"]
+    rates = {
+        "CD14": [3, 0.2, 0.02, 0.02],
+        "LYZ": [12, 8, 0.2, 0.2],
+        "FCER1A": [0.02, 4, 0.02, 0.02],
+        "CST3": [9, 9, 0.1, 0.1],
+        "IL7R": [0.1, 0.1, 2, 3],
+        "CCR7": [0.05, 0.05, 2, 0.8],
+        "S100A4": [9, 4, 0.5, 3],
+    }
+    adata = logged(
+        planted({gene: dict(zip(types, row, strict=True)) for gene, row in rates.items()})
+    )
+    scx.tl.gene_information(adata, "cell_type", rank_by="specificity")
+    sc.tl.rank_genes_groups(adata, "cell_type", method="wilcoxon")
+    return adata
+
+
+BLOOD = {
+    "mono": ["CD14", "LYZ"],
+    "dc": ["FCER1A", "CST3"],
+    "naive": ["IL7R", "CCR7"],
+    "memory": ["IL7R", "S100A4"],
+}
+
+
+@pytest.mark.parametrize("key", ["gene_information", "rank_genes_groups"])
+def test_markers_below_the_top_genes_settle_a_tie(blood, key):
+    found = scx.metrics.ranking_overlap(blood, key, BLOOD, n_genes=1)
+    assert found.counts.loc["memory", "naive"] == found.counts.loc["memory", "memory"] == 1
+    assert found.names.to_dict() == {name: name for name in BLOOD}
+
+
+def test_a_tie_gives_no_name_and_shows_the_candidates(blood):
+    markers = {"one": ["CD14"], "other": ["LYZ"], "T": ["IL7R"], "unmeasured": ["CD19"]}
+    found = scx.metrics.ranking_overlap(blood, "gene_information", markers, n_genes=3)
+    assert pd.isna(found.names["mono"])
+    assert sorted(found.candidates["mono"]) == ["one", "other"]
+    assert found.candidates["naive"] == ["T"]
+    assert not found.matches["unmeasured"].any()
+    del markers["T"]
+    found = scx.metrics.ranking_overlap(blood, "gene_information", markers, n_genes=3)
+    assert found.candidates["naive"] == []
+
+
+def test_a_ranking_without_fold_changes_names_by_its_top_genes(blood):
+    adata = blood.copy()
+    adata.uns["bare"] = {"names": adata.uns["gene_information"]["names"][:3]}
+    names = scx.metrics.ranking_overlap(adata, "bare", BLOOD).names
+    assert names[["mono", "dc", "naive"]].tolist() == ["mono", "dc", "naive"]
