@@ -175,6 +175,32 @@ def test_explain_names_the_cells_markers(fitted, method):
     assert 0 < nearest <= table["contribution"].sum() * 1.01
 
 
+@both
+def test_the_waterfall_chains_every_term_and_ends_at_the_lead(fitted, method):
+    table = scx.get.explain(fitted, "cell7", key=method).set_index("part")
+    ax = scx.pl.explain(fitted, "cell7", key=method, show=False)
+    *parts, _ = (label.get_text() for label in ax.get_yticklabels())
+    *bars, lead = ax.patches
+    assert sorted(parts) == sorted(table.index)
+    steps = table["contribution"][parts].to_numpy()
+    assert (np.diff(np.abs(steps)) <= 0).all()
+    np.testing.assert_allclose([bar.get_width() for bar in bars], steps, atol=1e-9)
+    np.testing.assert_allclose([bar.get_x() for bar in bars], steps.cumsum() - steps, atol=1e-9)
+    assert (lead.get_x(), lead.get_width()) == (0, pytest.approx(steps.sum()))
+    hollow = [bar.get_facecolor()[3] == 0 for bar in bars]
+    assert hollow == table["counts_by"][parts].isin(["absence"]).tolist()
+
+
+def test_a_rivals_markers_count_by_absence_and_the_cells_own_by_presence(fitted):
+    cell = fitted.obs_names[fitted.obs["cell_type"] == "type 1"][0]
+    rival = cluster_of(fitted, "igclaps", "type 0")
+    table = scx.get.explain(fitted, cell, key="igclaps", against=rival, n_genes=20)
+    helping = table[table["contribution"] > 0].join(fitted.var, on="part")
+    for kind, way in (("type 1", "presence"), ("type 0", "absence")):
+        assert set(helping["counts_by"][helping["marker_of"] == kind]) == {way}
+    assert set(scx.get.explain(fitted, cell)["counts_by"].dropna()) == {"presence"}
+
+
 def test_explain_adds_up_to_the_networks_margin(network):
     model = WholeModel(network)
     first, second = np.sort(model.logits(model.values)[5].numpy())[::-1][:2]

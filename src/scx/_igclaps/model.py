@@ -61,7 +61,7 @@ class IgclapsModel(Model):
         found = self.attribute(cell, of_leaf, against, device="cpu")
         own, neighbors = found.total([0], slice(1)), found.total([0], slice(1, None))
         other = {"baseline": (float(found.baseline_scores[0]), False)}
-        return CellMargin(against, "logits", own, neighbors, other)
+        return CellMargin(against, "logits", own, neighbors, other, found.baseline)
 
     def attribute(
         self,

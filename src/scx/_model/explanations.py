@@ -37,6 +37,8 @@ class CellMargin:
     neighbors: np.ndarray
     #: Parts that belong to no gene: name, and whether the neighbours are their source.
     other: dict[str, tuple[float, bool]]
+    #: The value at which a gene adds nothing. Below it, a gene counts by its absence.
+    neutral: np.ndarray | float = 0.0
 
 
 def runner_up(scores: np.ndarray, own: int) -> int:

@@ -81,7 +81,7 @@ class Labeller:
             weights, centre = projection.loadings @ weights, projection.mean
         genes = (logged[:, self.features.columns].toarray()[0] - centre) * weights.astype(float)
         other = {"baseline": (float(logits[own] - logits[rival] - genes.sum()), False)}
-        return CellMargin(rival, "logits", genes, np.zeros_like(genes), other)
+        return CellMargin(rival, "logits", genes, np.zeros_like(genes), other, centre)
 
     def unexplained(self, logged: sparse.csr_matrix, own: int) -> tuple[np.ndarray, np.ndarray]:
         """For one cell: each gene's signed surprise, and the value that its type would have."""

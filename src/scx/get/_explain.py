@@ -54,9 +54,11 @@ def explain(
     -------
     A row per `part`, whose `contribution` column adds up to the cell's lead, in the `unit` of bits
     (scCFIB) or logits (IGCLAPS). `own` and `neighbors` say through whose values it came, and
-    `expression` is the cell's log-normalised value. After the genes come the "other genes", and
-    then scCFIB's "graph" and "cluster sizes", or the IGCLAPS score of the mean cell, "baseline".
-    The columns `cluster` and `against` name the two clusters.
+    `expression` is the cell's log-normalised value. A gene `counts_by` its `"presence"`, or by its
+    `"absence"` where the cell, or the neighbours if their part is the larger, have less of it than
+    the mean cell. scCFIB counts only genes that are present. After the genes come the "other
+    genes", and then scCFIB's "graph" and "cluster sizes", or the IGCLAPS score of the mean cell,
+    "baseline". The columns `cluster` and `against` name the two clusters.
 
     With `reference`, the parts add up to the log odds of the two labels. A rejected cell has no
     `cluster`. Its rows are the genes furthest from what its best label, `against`, has `expected`,
@@ -97,17 +99,18 @@ def explain(
         margin = fit.model.margin(chosen, grouping.of_leaf, rival)
 
     names = gene_labels(adata, source.var, gene_symbols)[fit.model.genes.chosen]
-    table = _parts(margin, names, chosen.logged[chosen.nodes[0, 0]].toarray()[0], n_genes)
+    nodes = chosen.nodes[0]
+    table = _parts(margin, names, chosen.logged[nodes[nodes >= 0]].toarray(), n_genes)
     return table.assign(cluster=grouping.names[own], against=grouping.names[margin.rival])
 
 
 def _of_new_cell(
     cell: QueryCell, genes: pd.Index, against: str | None, n_genes: int
 ) -> pd.DataFrame:
-    labeller, names, logged = cell.labeller, cell.names, cell.logged.toarray()[0]
+    labeller, names, logged = cell.labeller, cell.names, cell.logged.toarray()
     if against is None and cell.rejected:
         bits, expected = labeller.unexplained(cell.logged, cell.best)
-        margin = CellMargin(cell.best, "bits of surprise", bits, np.zeros_like(bits), {})
+        margin = CellMargin(cell.best, "bits of surprise", bits, np.zeros_like(bits), {}, expected)
         table = _parts(margin, genes, logged, n_genes, expected=expected)
         return table[table["kind"] == "gene"].assign(cluster=None, against=names[cell.best])
     require_contrast(cell.column, len(names))
@@ -118,13 +121,16 @@ def _of_new_cell(
         cell.logged, cell.best, None if against is None else names.index(str(against))
     )
     used = labeller.features.columns
-    table = _parts(margin, genes[used], logged[used], n_genes)
+    table = _parts(margin, genes[used], logged[:, used], n_genes)
     return table.assign(cluster=names[cell.best], against=names[margin.rival])
 
 
 def _parts(
     margin: CellMargin, names: pd.Index, logged: np.ndarray, n_genes: int, **more: np.ndarray
 ) -> pd.DataFrame:
+    """``logged`` has a row for the cell, and then one for each neighbour that its score reads."""
+    around = logged[1:].mean(axis=0) if len(logged) > 1 else logged[0]
+    deciding = np.where(np.abs(margin.neighbors) > np.abs(margin.own), around, logged[0])
     genes = pd.DataFrame(
         {
             "part": names,
@@ -132,8 +138,9 @@ def _parts(
             "contribution": margin.own + margin.neighbors,
             "own": margin.own,
             "neighbors": margin.neighbors,
-            "expression": logged,
+            "expression": logged[0],
             **more,
+            "counts_by": np.where(deciding < margin.neutral, "absence", "presence"),
         }
     ).sort_values("contribution", ascending=False, kind="stable")
     listed = pd.concat(
