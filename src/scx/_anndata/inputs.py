@@ -16,7 +16,6 @@ from .._batches.correction import Batches
 from .._embedding.cells import FitData
 from .._expression.matrix import Expression
 from .._expression.values import Values
-from .._sparse import as_csr
 from .arguments import Mask, listed, require, resolve_mask
 from .batches import read_batches
 from .containers import loaded
@@ -62,9 +61,7 @@ class FitOptions:
         }
 
 
-def read_fit_data(
-    adata: AnnData, request: FitOptions, *, quiet: bool = False
-) -> tuple[ChosenMatrix, FitData]:
+def read_fit_data(adata: AnnData, request: FitOptions) -> tuple[ChosenMatrix, FitData]:
     chosen = resolve_mask("mask_obs", request.mask_obs, adata.obs) & restricted_cells(
         adata, request
     )
@@ -95,14 +92,10 @@ def read_fit_data(
     warn_of_empty_cells(expression, len(rows))
     graph = read_graph(adata, graph_record, expression.rows) if graph_record else None
     if graph is not None and not (linked := graph.connectivities.getnnz(axis=1) > 0).all():
-        _leave_out(linked, f"have no edge in the graph {request.neighbors_key!r}", quiet=quiet)
+        _leave_out(linked, f"have no edge in the graph {request.neighbors_key!r}")
         expression = expression.of_cells(np.flatnonzero(linked))
         source = replace(source, expression=expression)
-        graph = replace(
-            graph,
-            connectivities=as_csr(graph.connectivities[linked][:, linked]),
-            distances=as_csr(graph.distances[linked][:, linked]),
-        )
+        graph = graph.among(linked)
     return source, FitData(
         expression,
         source.candidates,
@@ -156,13 +149,12 @@ def restricted_cells(adata: AnnData, request: FitOptions) -> np.ndarray:
     return labels.isin(request.restricted_labels())
 
 
-def _leave_out(kept: np.ndarray, reason: str, *, quiet: bool = False) -> None:
+def _leave_out(kept: np.ndarray, reason: str) -> None:
     """Say why the cells not ``kept`` get no label, or refuse if too few would be left."""
     message = f"{np.count_nonzero(~kept):,} of {len(kept):,} cells {reason}"
     if kept.sum() < MIN_CELLS:
         raise ValueError(f"{message}. Build it again for these cells, or let scx build its own.")
-    if not quiet:
-        warnings.warn(f"{message}, and are left unlabelled.", stacklevel=3)
+    warnings.warn(f"{message}, and are left unlabelled.", stacklevel=3)
 
 
 def _embedded(adata: AnnData, use_rep: str | None, chosen: np.ndarray) -> np.ndarray:

@@ -223,7 +223,7 @@ class StoredFit:
             context = np.asarray(self._slot("obsm", f"{self.key}_context")[used])
         return CellsToExplain(
             leaves=self.leaves[rows],
-            embedding=np.asarray(self._slot("obsm", f"X_{self.key}")[rows], np.float32),
+            embedding=self.points(rows),
             nodes=np.where(nodes >= 0, np.searchsorted(used, nodes), -1),
             logged=expression.of_genes(self.model.genes.chosen).load(),
             context=context,
@@ -269,6 +269,10 @@ class StoredFit:
         renamed = [now.get(group, name) for group, name in enumerate(names)]
         is_clear = len(now) == len(pairs) and len(set(renamed)) == len(names)
         return of_leaf, renamed if is_clear else names
+
+    def points(self, rows: np.ndarray) -> np.ndarray:
+        """Where some fitted cells lie in the embedding."""
+        return np.asarray(self._slot("obsm", f"X_{self.key}")[rows], np.float32)
 
     def confidence(self, rows: np.ndarray, codes: np.ndarray) -> np.ndarray | None:
         """For other labels of some fitted cells. None if the graph or the embedding is gone."""

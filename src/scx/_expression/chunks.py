@@ -75,8 +75,11 @@ def sum_rows(
 
 def sample_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
     """Some of the ``rows``, evenly spaced."""
-    spaced = rows[:: -(-len(rows) // SAMPLED_ROWS)]
-    return sparse.vstack(list(map_rows(matrix, spaced, lambda chunk: chunk)), format="csr")
+    return read_rows(matrix, rows[:: -(-len(rows) // SAMPLED_ROWS)])
+
+
+def read_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
+    return sparse.vstack(list(map_rows(matrix, rows, lambda chunk: chunk)), format="csr")
 
 
 def _read(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:

@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from .._sparse import as_csr, row_sums, scale_rows, select_columns, with_values
-from .chunks import map_rows, sum_rows
+from .chunks import map_rows, read_rows, sum_rows
 from .values import Reading, check_values, without_negligible
 
 _Result = TypeVar("_Result")
@@ -115,6 +115,10 @@ class Expression:
 
     def load(self) -> sparse.csr_matrix:
         return as_csr(sparse.vstack(list(self.map(lambda chunk: chunk)), format="csr"))
+
+    def in_memory(self) -> Expression:
+        """The same cells and values, read once from wherever the matrix is."""
+        return replace(self, matrix=read_rows(self.matrix, self.rows), rows=np.arange(self.n_cells))
 
     @property
     def _factors(self) -> np.ndarray:

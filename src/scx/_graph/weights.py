@@ -29,6 +29,10 @@ class Graph:
         weigh, method = (fuzzy_graph, "umap") if weighted else (union_graph, "binary")
         return cls(weigh(neighbors), neighbors.distances(), neighbors.indices.shape[1], method)
 
+    def among(self, cells: np.ndarray) -> Graph:
+        weights, distances = (m[cells][:, cells] for m in (self.connectivities, self.distances))
+        return Graph(as_csr(weights), as_csr(distances), self.n_neighbors, self.method)
+
 
 def shared_neighbor_graph(edges: sparse.csr_matrix) -> sparse.csr_matrix:
     """Scale each edge by the Jaccard index of its ends' neighbourhoods, and symmetrise."""
