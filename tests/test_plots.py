@@ -1,10 +1,18 @@
+from itertools import combinations
+
 import numpy as np
+import pandas as pd
 import pytest
+import scanpy as sc
+from anndata import AnnData
 from matplotlib import pyplot as plt
 from matplotlib.colors import to_hex
+from matplotlib.legend import Legend
 from matplotlib.text import Text
 
 import scx
+from scx.pl._canvas import cluster_colors
+from scx.pl._crossings import crossings, untangle
 
 NAME = r"costs $\notmath$"
 
@@ -57,8 +65,90 @@ def test_plots_follow_scanpys_habits(analysed, name, monkeypatch):
     assert len(shown) == 1
 
 
-def test_plots_show_the_data_in_scanpys_colours(analysed):
-    bars = scx.pl.sankey(analysed, "sccfib", "cell_type", show=False).patches[:4]
-    assert [to_hex(bar.get_facecolor()) for bar in bars] == analysed.uns["sccfib_colors"]
-    sizes = analysed.obs["sccfib"].value_counts(sort=False, normalize=True)
-    np.testing.assert_allclose([bar.get_height() for bar in bars], sizes)
+@pytest.mark.parametrize("name", PLOTS)
+def test_no_legend_covers_a_panel(analysed, name):
+    figure = np.ravel(PLOTS[name][0](analysed, show=False))[0].figure
+    figure.canvas.draw()
+    drawn = [ax for ax in figure.axes if ax.has_data()]
+    for legend in figure.findobj(Legend):
+        assert not any(legend.get_window_extent().overlaps(ax.bbox) for ax in drawn)
+
+
+@pytest.mark.skipif(not hasattr(sc, "Preset"), reason="this scanpy has no presets")
+@pytest.mark.parametrize("name", PLOTS)
+def test_plots_work_in_the_preview_of_scanpy_2(analysed, name):
+    pytest.importorskip("hv_anndata", reason="the preview needs scanpy's scanpy2 extra")
+    with sc.settings.preset.override(sc.Preset.ScanpyV2Preview):
+        assert not hasattr(sc.pl, "palettes")
+        assert PLOTS[name][0](analysed, show=False)
+
+
+@pytest.mark.parametrize("n_groups", [5, 15, 25, 60])
+def test_groups_get_the_colours_that_scanpy_would_give(n_groups):
+    adata = labelled(np.eye(n_groups, dtype=int))
+    ours = cluster_colors(adata, "left")
+    sc.pl.embedding(adata, "points", color="left", show=False)
+    assert list(map(to_hex, ours.values())) == list(map(to_hex, adata.uns["left_colors"]))
+
+
+def labelled(flows):
+    """Cells with two labels, which have this table."""
+    pairs = np.repeat(np.argwhere(flows), flows[flows > 0], axis=0).astype(str)
+    obs = pd.DataFrame(pairs, columns=["left", "right"], dtype="category").rename(index=str)
+    return AnnData(obs=obs, obsm={"X_points": np.zeros((len(obs), 2))})
+
+
+def test_sankey_shows_counts_in_scanpys_colours(analysed):
+    ax = scx.pl.sankey(analysed, "sccfib", "cell_type", show=False)
+    bars = {to_hex(bar.get_facecolor()): bar.get_height() for bar in ax.patches[:4]}
+    heights = np.array([bars[color] for color in analysed.uns["sccfib_colors"]])
+    sizes = analysed.obs["sccfib"].value_counts(sort=False)
+    np.testing.assert_allclose(heights / heights.sum(), sizes / sizes.sum())
+    assert f"{NAME} ({sizes[NAME]})" in [text.get_text() for text in ax.texts]
+
+
+def test_sankey_keeps_tiny_groups_visible_and_their_names_apart():
+    flows = np.diag([20_000, *[2] * 30, 1])
+    flows[0, -1] = 5000
+    ax = scx.pl.sankey(labelled(flows), "left", "right", show=False)
+    ax.figure.canvas.draw()
+    assert min(bar.get_window_extent().height for bar in ax.patches) > 2
+    boxes = [text.get_window_extent() for text in ax.texts]
+    assert not any(first.overlaps(second) for first, second in combinations(boxes, 2))
+    assert "5,000" in [text.get_text() for text in ax.texts]
+
+
+def test_flows_that_need_not_cross_do_not():
+    assert crossings(np.array([[1, 2], [3, 4]])) == 6
+    rng = np.random.default_rng(0)
+    chain = np.diag(rng.integers(50, 500, 25)) + np.diag(rng.integers(5, 50, 24), 1)
+    shuffled = chain[np.ix_(rng.permutation(25), rng.permutation(25))]
+    assert crossings(shuffled[np.ix_(*untangle(shuffled))]) == 0 < crossings(shuffled)
+
+
+def test_overlap_colours_the_numbers_that_it_prints_and_frames_names(analysed):
+    genes = analysed.var.groupby("marker_of", observed=True).groups
+    markers = {"few": genes["type 0"][:4], "many": genes["type 1"]}
+    ax = scx.pl.overlap(analysed, "types", markers, show=False)
+    colored = ax.images[0].get_array()
+    printed = {text.get_position()[::-1]: int(text.get_text()) for text in ax.texts}
+    assert printed == {(0, 0): 4, (1, 1): 20}
+    assert all(colored[place] == count for place, count in printed.items())
+    assert [frame.get_xy() for frame in ax.patches] == [(-0.5, -0.5), (0.5, 0.5)]
+
+
+def test_evidence_names_what_each_split_divides(fitted):
+    fitted.obs["sccfib"] = fitted.obs["sccfib"].cat.rename_categories(list("abcd"))
+    ticks = scx.pl.evidence(fitted, n_splits=5, show=False).get_yticklabels()
+    labels, splits = [tick.get_text() for tick in ticks], scx.get.splits(fitted).head(5)
+    assert labels[:3] == (splits["clusters_a"] + "  |  " + splits["clusters_b"]).tolist()[:3]
+    assert labels[3:] == ("in " + splits["clusters_a"]).tolist()[3:]
+
+
+def test_stability_shows_sizes_and_what_is_good(analysed):
+    ax = scx.pl.stability(analysed, show=False)
+    sizes = [int(tick.get_text()) for tick in ax.child_axes[0].get_yticklabels()]
+    assert sizes == analysed.obs["sccfib"].value_counts(sort=False).tolist()
+    assert [text.get_text() for text in ax.texts] == ["unstable", "partly stable", "stable"]
+    bars = [bar.get_width() for bar in ax.containers[0]]
+    np.testing.assert_allclose(bars, analysed.uns["sccfib_stability"]["stability"])

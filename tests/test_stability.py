@@ -76,4 +76,7 @@ def test_cells_outside_the_pool_score_low_at_a_border(refitted_cells):
     at_border = (codes[neighbors] != codes[:, None]).mean(axis=1) >= 0.5
     means = adata.obs["sccfib_stability"].groupby([at_border, codes]).mean()
     assert max(refitted_cells[1:]) < 1100
-    assert (means[True] < means[False] - 0.1).all()
+    # A cut that refits do not repeat has no border to speak of.
+    recurs = adata.uns["sccfib_stability"]["stability"].to_numpy() > 0.6
+    assert recurs.sum() >= 2
+    assert (means[True] < means[False] - 0.1)[recurs].all()

@@ -126,9 +126,9 @@ def test_splits_and_their_plot_agree_with_the_clusters(path, resolution):
     assert ((splits["evidence"] > FINE_BAR) == (splits["level"] <= "fine")).all()
 
     ax = scx.pl.evidence(adata, show=False)
-    counts, heights = np.vstack([points.get_offsets() for points in ax.collections]).T
+    evidence, rows = np.vstack([points.get_offsets() for points in ax.collections]).T
     for line, column in zip(ax.lines, LEVELS[1:], strict=True):
-        assert ((heights > line.get_ydata()[0]) == (counts <= adata.obs[column].nunique())).all()
+        assert ((evidence > line.get_xdata()[0]) == (rows + 2 <= adata.obs[column].nunique())).all()
 
 
 def test_splits_name_their_sides_and_genes(fitted):

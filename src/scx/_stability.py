@@ -118,6 +118,8 @@ def _pool_size(data: FitData, n_clusters: int) -> int:
 
 def _draw_pool(labels: np.ndarray, limit: int, rng: np.random.Generator) -> np.ndarray:
     """An atlas shows types that a uniform sample of it would not, so small ones get more room."""
+    if len(labels) <= limit:
+        return np.arange(len(labels))
     priority = rng.random(len(labels))
     priority[balanced_sample(labels, int(_EVEN_SHARE * limit))] = -1
     return np.sort(np.argsort(priority)[:limit])

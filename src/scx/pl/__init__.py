@@ -1,9 +1,10 @@
 """Plots that `scanpy.pl` has no call for."""
 
-from ._comparisons import overlap, sankey
 from ._diagnostics import enhancement, history, stability
 from ._evidence import evidence
 from ._explain import explain
+from ._overlap import overlap
+from ._sankey import sankey
 from ._tree import tree
 
 __all__ = [

@@ -17,6 +17,8 @@ _Drawn = TypeVar("_Drawn")
 _LONGEST_NAME = 36
 #: Names are the user's text: a pair of dollar signs in one is not mathematics.
 TEXT: dict[str, Any] = {"fontsize": "small", "parse_math": False}
+#: Give each legend a place outside its axes as well, where it covers no data.
+LEGEND: dict[str, Any] = {"fontsize": "small", "frameon": False}
 
 
 def axes(ax: Axes | None, width: float, height: float) -> Axes:

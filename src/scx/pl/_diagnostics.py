@@ -15,7 +15,14 @@ from .._anndata.stored import StoredFit
 from .._graph.dense_enhancement import enhance
 from .._graph.neighbors import unit_rows
 from .._threads import thread_budget
-from ._canvas import TEXT, axes, cluster_colors, finish, label_ticks, panels, short
+from ._canvas import LEGEND, TEXT, axes, cluster_colors, finish, label_ticks, panels, short
+
+#: The ranges of the stability score, with their names and shades.
+_BANDS = (
+    (0, 0.5, "unstable", "#fbe3e0"),
+    (0.5, 0.75, "partly stable", "#fdf3d7"),
+    (0.75, 1, "stable", "#e2f2df"),
+)
 
 
 @public
@@ -96,7 +103,7 @@ def history(
         curves.append(
             {"ari": "ARI", "ppv": "positive predictive value", "npv": "negative predictive value"}
         )
-    drawn = panels(ax, len(curves), 4.5, 3.3)
+    drawn = panels(ax, len(curves), 4.5, 3.8)
     for panel, labels, title in zip(
         drawn, curves, ("loss", "against the known labels"), strict=False
     ):
@@ -106,7 +113,7 @@ def history(
             )
         panel.set(xlabel="epoch", ylabel=title)
         panel.locator_params("x", integer=True)
-        panel.legend(fontsize="small", frameon=False)
+        panel.legend(**LEGEND, loc="lower left", bbox_to_anchor=(0, 1))
     return finish(drawn, show)
 
 
@@ -121,7 +128,13 @@ def stability(
 ) -> Axes | None:
     """Draw each cluster's stability as a bar, with the spread of its cells' scores over it.
 
-    `key` and `groupby` are those that :func:`scx.tl.stability` was given.
+    A stable cluster comes back nearly whole from refits on other cells. A partly stable one has a
+    border that moves, as in a gradient, and an unstable one dissolves into its neighbours.
+
+    Parameters
+    ----------
+    key, groupby
+        Those that :func:`scx.tl.stability` was given.
 
     Examples
     --------
@@ -152,13 +165,38 @@ def stability(
         np.arange(len(names)),
     )
     bars = adata.uns[f"{column}_stability"]["stability"].reindex(np.array(scored.names)[present])
-    ax.barh(rows, bars, color=[colors[name] for name in names])
+    for start, stop, name, shade in _BANDS:
+        ax.axvspan(start, stop, color=shade, lw=0, zorder=0)
+        ax.text(
+            (start + stop) / 2,
+            1,
+            name,
+            transform=ax.get_xaxis_transform(),
+            ha="center",
+            va="bottom",
+            **TEXT,
+        )
+    ax.barh(rows, bars, 0.6, color=[colors[name] for name in names], edgecolor="grey", lw=0.5)
     ax.errorbar(
-        middle, rows, xerr=[middle - low, high - middle], fmt="o", color="black", markersize=3, lw=1
+        middle,
+        rows,
+        xerr=[middle - low, high - middle],
+        fmt="o",
+        color="black",
+        mfc="white",
+        markersize=4,
+        lw=1,
     )
     label_ticks(ax.yaxis, names)
-    ax.set(xlim=(0, 1.02), ylim=(len(names) - 0.4, -0.6))
+    sizes = ax.secondary_yaxis("right")
+    label_ticks(sizes.yaxis, [f"{np.count_nonzero(clusters == c):,}" for c in present])
+    sizes.set_ylabel("cells", **TEXT)
+    sizes.tick_params(length=0)
+    ax.set(xlim=(0, 1.015), xticks=np.linspace(0, 1, 5), ylim=(len(names) - 0.4, -0.6))
+    ax.set_ylabel(short(column), **TEXT)
     ax.set_xlabel(
-        "agreement with refits\n(bar: cluster; line: 10th to 90th percentile of cells)", **TEXT
+        "overlap with refits, from 0 (chance) to 1\n"
+        "bar: the cluster; dot and line: its median cell, and 80% of its cells",
+        **TEXT,
     )
     return finish(ax, show)
