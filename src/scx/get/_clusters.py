@@ -1,19 +1,21 @@
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 from anndata import AnnData
 
 from .._anndata import arguments
+from .._anndata.arguments import Mask
 from .._anndata.depth import read_depths
 from .._anndata.entry import public
-from .._anndata.inputs import gene_labels, read_labels
+from .._anndata.judged import batch_column, fit_behind, listing, read_clusters
 from .._anndata.labelled import read_labelled
 from .._anndata.stored import StoredFit
-from .._expression.summaries import linear_profiles
 from .._expression.values import Values
-from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
+from .._verdicts.judging import VERDICTS, judge
 
 
 @public
@@ -23,77 +25,112 @@ def clusters(
     *,
     groupby: str | None = None,
     batch_key: str | None = None,
+    obs_keys: str | Sequence[str] = (),
     n_genes: int = 5,
     gene_symbols: str | None = None,
     layer: str | None = None,
     use_raw: bool | None = None,
     values: Values = "auto",
+    mask_var: Mask = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
-    """Describe each cluster in a row, so that a technical one shows itself.
+    """Say what each cluster is: a population, a stretch of a gradient, or a technical artefact.
 
     Parameters
     ----------
     key
-        The stored result of either method, or any column of labels.
+        The stored result of either method, one of its levels, or any column of labels.
     groupby
         A column to take the clusters from instead, such as your names for them.
     batch_key
-        A column of batches. By default the fit's first, if it had one.
+        A column of donors or samples. By default the fit's first, if it had one.
+    obs_keys
+        Numeric or boolean columns of `obs`, such as `"doublet_score"`, to add as means.
     n_genes
-        How many genes to list, by bits.
+        How many of the most specific genes to list.
     gene_symbols
-        A column of `var` to name the genes by. Mitochondrial genes are those that begin "MT-".
+        A column of `var` with the genes' symbols. Mitochondrial genes ("MT-" or "mt-") and those
+        of the cell cycle are known by their symbols.
+    mask_var
+        The genes that may be listed. By default, all but those that the fit masked. Verdicts
+        always use all genes.
 
     Returns
     -------
-    `n_cells`, mean `confidence`, median `total` and `genes_detected`, `mitochondrial_share`,
-    `largest_batch_share` and `top_genes`. What the data cannot give is NaN: `total` needs the
-    counts, in `X`, a layer or `.raw`.
+    A row per cluster. What the data cannot give is NaN.
+
+    `n_cells`, `confidence`
+        Its size, and its cells' mean confidence.
+    `verdict`, `reason`
+        The first that applies of `"doublets"`, `"low quality"`, `"one batch"`, `"cycling"`,
+        `"unsupported"`, `"gradient"` and `"distinct"`, and why. See :doc:`/verdicts`.
+    `total`, `genes_detected`
+        Medians. `total` needs the counts, in `X`, a layer or `.raw`.
+    `mitochondrial_share`, `largest_batch_share`
+        Of its counts, and of its cells.
+    `top_genes`
+        Its markers. The `obs_keys` follow, with `obs_` before a name that is already taken.
 
     Examples
     --------
     >>> adata = scx.datasets.simulate(600, n_types=3)
     >>> scx.tl.sccfib(adata)
-    >>> scx.get.clusters(adata)["n_cells"].tolist()
-    [327, 164, 109]
+    >>> scx.get.clusters(adata)[["n_cells", "verdict"]].values.tolist()
+    [[327, 'distinct'], [164, 'distinct'], [109, 'distinct']]
     """
     arguments.whole_number("n_genes", n_genes, 0)
     arguments.require("key", key, adata.obs.columns, "adata.obs")
-    fit = StoredFit.behind(adata, key)
-    if batch_key is None and fit is not None and fit.record.batch_columns:
-        batch_key = fit.record.batch_columns[0]
-    batches = None if batch_key is None else read_labels(adata, batch_key, "batch_key")
+    measures = _read_measures(adata, obs_keys)
+    column, named = groupby or key, StoredFit.behind(adata, key)
+    fit = fit_behind(adata, column, named)
+    batch_key = batch_column(adata, batch_key, named or fit)
     with thread_budget(n_jobs):
         cells = read_labelled(
-            adata, groupby or key, fit, contrast=False, layer=layer, use_raw=use_raw, values=values
+            adata, column, named, contrast=False, layer=layer, use_raw=use_raw, values=values
         )
-        expression, names = cells.source.expression, gene_labels(adata, cells.var, gene_symbols)
-        mitochondrial = np.asarray(names.astype(str).str.upper().str.startswith("MT-"))
-        share, depths = np.nan, read_depths(adata, cells.source)
-        if mitochondrial.any():
-            share = linear_profiles(expression, cells.codes)[:, mitochondrial].sum(axis=1)
+        markers = listing(adata, cells, mask_var).markers(n_genes)
+        found = read_clusters(adata, cells, fit, batch_key, gene_symbols)
+        (verdicts, reasons), depths = judge(found), read_depths(adata, cells.source)
 
+    expression, largest = cells.source.expression, np.nan
+    if batch_key is not None:
+        largest = found.batch_counts.max(axis=1) / cells.summary.sizes
     confidence = adata.obs.get(f"{key}_confidence", pd.Series(np.nan, adata.obs_names))
-    confidence = adata.obs.get(f"{groupby or key}_confidence", confidence)
+    confidence = adata.obs.get(f"{column}_confidence", confidence)
     by_cluster = pd.DataFrame(
         {
             "confidence": confidence.to_numpy()[expression.rows],
             "total": depths,
             "genes_detected": expression.detected,
-            "batch": 0 if batches is None else batches.codes[expression.rows],
         }
     ).groupby(cells.codes)
-    largest = by_cluster["batch"].agg(lambda codes: codes.value_counts(normalize=True).max())
-    best = np.argsort(-information_shares(cells.summary.shares), axis=1, kind="stable")[:, :n_genes]
-    return pd.DataFrame(
+    table = pd.DataFrame(
         {
             "n_cells": by_cluster.size(),
             "confidence": by_cluster["confidence"].mean(),
+            "verdict": pd.Categorical(verdicts, VERDICTS),
+            "reason": reasons,
             "total": by_cluster["total"].median(),
             "genes_detected": by_cluster["genes_detected"].median(),
-            "mitochondrial_share": share,
-            "largest_batch_share": np.nan if batches is None else largest,
-            "top_genes": [", ".join(names[genes]) if len(best) > 1 else "" for genes in best],
+            "mitochondrial_share": found.mitochondrial_shares,
+            "largest_batch_share": largest,
+            "top_genes": [", ".join(found.gene_names[genes]) for genes in markers],
         }
-    ).set_axis(pd.Index(cells.names, name=groupby or key))
+    )
+    for name, by_cell in measures.items():
+        means = pd.Series(by_cell[expression.rows]).groupby(cells.codes).mean()
+        table[f"obs_{name}" if name in table else name] = means
+    return table.set_axis(pd.Index(cells.names, name=column))
+
+
+def _read_measures(adata: AnnData, keys: str | Sequence[str]) -> dict[str, np.ndarray]:
+    measures = {}
+    for key in np.atleast_1d(np.asarray(keys, object)):
+        arguments.require("obs_keys", key, adata.obs.columns, "adata.obs")
+        if not pd.api.types.is_numeric_dtype(adata.obs[key]):
+            raise ValueError(
+                f"obs_keys={key!r} holds {adata.obs[key].dtype} values, which have no mean. "
+                "Name a column of numbers or booleans."
+            )
+        measures[key] = adata.obs[key].to_numpy(float, na_value=np.nan)
+    return measures
