@@ -36,7 +36,7 @@ PLOTS = {
         NAME,
     ),
     "sankey": (lambda a, **k: scx.pl.sankey(a, "sccfib", "cell_type", **k), 1, NAME),
-    "tree": (lambda a, **k: scx.pl.tree(a, n_clusters=6, **k), 1, "bits"),
+    "tree": (lambda a, **k: scx.pl.tree(a, n_clusters=6, **k), 1, NAME),
     "evidence": (scx.pl.evidence, 1, "4 clusters"),
     "explain": (
         lambda a, **k: scx.pl.explain(a, a.obs_names[a.obs["sccfib"] == NAME][0], **k),

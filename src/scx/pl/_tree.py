@@ -1,17 +1,27 @@
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 from anndata import AnnData
+from matplotlib import pyplot as plt
 from matplotlib.axes import Axes
 
 from .._anndata import arguments
+from .._anndata.arguments import Mask
 from .._anndata.entry import public
-from .._anndata.inputs import gene_labels
-from .._anndata.stored import StoredFit
+from .._anndata.judged import batch_column, listing, read_clusters
+from .._anndata.tips import Tips, read_tips
 from .._threads import thread_budget
-from ._canvas import TEXT, axes, cluster_colors, finish, short
+from .._verdicts.judging import judge
+from ._canvas import cluster_colors, finish
+from ._dendrogram import ROW, Dendrogram
+from ._dots import DotPlot
 
-_DEEPEST_WITH_GENES = 7
+# Fewer genes for each tip are shown where three would make more columns than this.
+_COLUMNS = 80
+# In inches.
+_MARGIN, _LEGEND = 0.15, 0.45
 
 
 @public
@@ -19,20 +29,44 @@ def tree(
     adata: AnnData,
     *,
     key: str = "sccfib",
+    groupby: str | None = None,
     n_clusters: int | None = None,
-    n_genes: int = 3,
+    batch_key: str | None = None,
+    n_genes: int | None = None,
     gene_symbols: str | None = None,
+    mask_var: Mask = None,
     ax: Axes | None = None,
     show: bool | None = None,
 ) -> Axes | None:
-    """Draw the merge tree, with the bits that each split adds and the top genes of each branch.
+    """Draw the clusters' tree, with each tip's size and verdict, beside a dot plot of markers.
+
+    The tree runs through the broad and default levels to the fine one. A split's line says
+    whether it is a gap, a gradient or noise. See :doc:`/verdicts`.
 
     Parameters
     ----------
+    key
+        The stored result of either method. One of its levels, such as `"sccfib_broad"`, stops the
+        tree there. Any other column of labels is drawn too, with a tree of its own if it needs one.
+    groupby
+        A column to take the tips from, such as `"sccfib"`, a recut, or your names. If its groups
+        are not branches of the tree, each tip shows the commonest of them beside its own label.
     n_clusters
-        The level to draw down to. By default, the one that `key` names, such as `"sccfib_fine"`.
+        The number of tips, as :func:`~scx.tl.recut` would cut them.
+    batch_key
+        A column of donors or samples, for the verdicts. By default the fit's first, if it had one.
     n_genes
-        Genes to name on each branch, or in a deep tree on each last branch.
+        Markers for each tip. By default three, or fewer with many tips. 0 draws the tree alone.
+    gene_symbols
+        A column of `var` with the genes' symbols.
+    mask_var
+        The genes that may be shown. By default, all but those that the fit masked.
+    ax
+        Axes for the tree, which is then drawn alone.
+
+    Returns
+    -------
+    The tree's axes, unless the plot is shown. The dot plot's are the next in its figure.
 
     Examples
     --------
@@ -40,85 +74,63 @@ def tree(
     >>> scx.tl.sccfib(adata)
     >>> ax = scx.pl.tree(adata, show=False)
     """
-    fit = StoredFit.find(adata, key, "sccfib")
-    merges, n_leaves = fit.tree.merges, fit.tree.n_leaves
-    arguments.whole_number("n_clusters", n_clusters, 2, n_leaves, " (the leaves of the tree)")
-    arguments.whole_number("n_genes", n_genes, 1)
-    count, column = n_clusters or max(2, fit.model.taxonomy.counts[fit.level]), fit.column
+    arguments.whole_number("n_genes", n_genes, 0)
+    if ax is not None and not isinstance(ax, Axes):
+        raise ValueError("ax must be one Axes, for the tree alone. Leave it out for the dot plot.")
     with thread_budget(None):
-        source = fit.read()
-        splits = {split.n_clusters: split for split in fit.split_genes(source, count - 1, n_genes)}
-    symbols = gene_labels(adata, source.var, gene_symbols)[source.candidates]
-    leaves, under, colors = fit.leaves, fit.tree.members(), cluster_colors(adata, column)
-    tips: list[tuple[str, int]] = []
-    lines: list[tuple[int, float, float, str, str]] = []
-
-    def lay_out(node: int, depth: int, genes: str) -> float:
-        """Place the branch that leads to ``node``, and return its height."""
-        level = 2 * n_leaves - node
-        if node >= n_leaves and level <= count and level not in splits:
-            # One side's cells have been dropped since the fit.
-            return lay_out(
-                max(merges[node - n_leaves], key=lambda n: np.isin(leaves, under[n]).sum()),
-                depth,
-                genes,
-            )
-        if node < n_leaves or level > count:
-            names = adata.obs[column][np.isin(leaves, under[node])]
-            tips.append((", ".join(map(str, names.dropna().unique())), len(names)))
-            lines.append((depth, len(tips) - 1, len(tips) - 1, genes, ""))
-            return len(tips) - 1
-        low, high = (
-            lay_out(child, depth + 1, ", ".join(symbols[splits[level].genes[side]]))
-            for side, child in enumerate(merges[node - n_leaves])
+        tips = read_tips(adata, key, groupby, n_clusters)
+        cells, batch_key = (
+            listing(adata, tips.cells, mask_var),
+            batch_column(adata, batch_key, tips.fit),
         )
-        lines.append((depth, low, high, genes, f"{splits[level].bits:.2g} bits"))
-        return (low + high) / 2
-
-    lay_out(2 * n_leaves - 2, 0, "")
-    deepest = max(line[0] for line in lines)
-    if deepest > _DEEPEST_WITH_GENES:
-        # There is room for genes only on the last branches.
-        lines = [(*line[:3], "", line[4]) if line[4] else line for line in lines]
-    step = 0.35 + 0.06 * max(len(short(line[3])) for line in lines)
-    if deepest > _DEEPEST_WITH_GENES:
-        step, deepest = 0.7, deepest + int(step / 0.7)
-    ax = axes(ax, 3.2 + step * deepest, 0.8 + 0.42 * len(tips))
-    small = {**TEXT, "fontsize": "x-small"}
-    for depth, low, high, genes, bits in lines:
-        middle, end = (low + high) / 2, depth if bits else deepest
-        ax.plot(
-            [max(depth - 1, -0.1), end, end, end], [middle, middle, low, high], color="grey", lw=1
+        clusters = read_clusters(adata, cells, tips.fit, batch_key, gene_symbols)
+        verdicts, drawn = judge(clusters)[0], clusters.tree.clusters
+    colors = _colors(adata, tips)
+    assert clusters.tree.kinds is not None
+    dendrogram = Dendrogram(
+        clusters.tree.tree,
+        clusters.tree.kinds,
+        levels={title: [names[c] for c in drawn] for title, names in tips.levels.items()},
+        sizes=cells.summary.sizes[drawn],
+        verdicts=[verdicts[c] for c in drawn],
+        colors=[colors[c] for c in drawn],
+    )
+    if ax is None:
+        count = int(np.clip(_COLUMNS // len(drawn), 1, 3)) if n_genes is None else n_genes
+        ax = _make_figure(
+            dendrogram, DotPlot.of(cells, clusters.gene_names, drawn[dendrogram.order], count)
         )
-        ax.annotate(
-            short(genes),
-            (depth - 1, middle),
-            (3, 2),
-            textcoords="offset points",
-            va="bottom",
-            **small,
-        )
-        if bits:
-            place = ((depth, middle), (-3, -2))
-            ax.annotate(
-                bits,
-                *place,
-                textcoords="offset points",
-                ha="right",
-                va="top",
-                color="tab:red",
-                **small,
-            )
-    for row, (name, size) in enumerate(tips):
-        ax.scatter(deepest, row, color=colors.get(name, "grey"), zorder=3)
-        ax.annotate(
-            f"{short(name)} ({size:,})",
-            (deepest, row),
-            (8, 0),
-            textcoords="offset points",
-            va="center",
-            **TEXT,
-        )
-    ax.set(xlim=(-0.5, deepest + 0.05), ylim=(len(tips) - 0.5, -0.7))
-    ax.set_axis_off()
+    dendrogram.draw(ax)
     return finish(ax, show)
+
+
+def _colors(adata: AnnData, tips: Tips) -> list[Any]:
+    """Each cluster's, as on a UMAP of the tips' column. A part has the colour of its whole."""
+    if tips.column not in adata.obs:
+        return ["grey"] * len(tips.cells.names)
+    firsts = tips.cells.source.expression.rows[np.unique(tips.cells.codes, return_index=True)[1]]
+    colors = cluster_colors(adata, tips.column)
+    return [colors.get(str(name), "grey") for name in adata.obs[tips.column].iloc[firsts]]
+
+
+def _make_figure(dendrogram: Dendrogram, dots: DotPlot | None) -> Axes:
+    """Draw the dots, and return the axes for the tree. Sizes in inches keep the text legible."""
+    height, left = ROW * len(dendrogram.order), _MARGIN + dendrogram.width + dendrogram.table_width
+    top = bottom = _LEGEND
+    if dots is not None:
+        top, bottom = (
+            max(top, dots.name_height + _MARGIN),
+            _LEGEND + dots.name_height * dots.is_tall,
+        )
+    size = (left + _MARGIN + (0 if dots is None else dots.room), bottom + height + top)
+    figure = plt.figure(figsize=size, layout="none")
+
+    def axes_at(x: float, width: float) -> Axes:
+        return figure.add_axes((x / size[0], bottom / size[1], width / size[0], height / size[1]))
+
+    ax = axes_at(_MARGIN, dendrogram.width)
+    if dots is not None:
+        beside = axes_at(left, dots.width)
+        dots.draw(beside)
+        dendrogram.shade(beside)
+    return ax
