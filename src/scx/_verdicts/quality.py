@@ -9,8 +9,8 @@ from scipy.optimize import nnls
 
 from .profiles import FEW_GENES, Profiles
 
-# Genes detected: against the clusters that it copies, and against the typical cell.
-_SHALLOW, _BELOW_TYPICAL = 0.5, 0.8
+# Genes detected, against the clusters that it copies.
+_SHALLOW = 0.5
 # The share of its profile that a shallow copy may leave unexplained.
 _UNEXPLAINED = 0.05
 _MITOCHONDRIAL_FOLD, _MITOCHONDRIAL_SHARE = 2.5, 0.1
@@ -62,11 +62,11 @@ def find_copies(
 
     Platelets and red cells are shallow too, but no mixture of deeper cells has their genes.
     """
-    is_low = depths < _BELOW_TYPICAL * _typical(depths, profiles.sizes)
     healthy, found = is_sound & ~is_mitochondrial, {}
-    for cluster in np.flatnonzero(is_sound & (is_low | is_mitochondrial)).tolist():
-        deeper = healthy & (_SHALLOW * depths > depths[cluster])
-        weights = _explain(profiles, cluster, deeper) if is_low[cluster] else None
+    for cluster in np.flatnonzero(is_sound).tolist():
+        # A few very deep cells must not make their whole type look shallow.
+        deeper = healthy & (_SHALLOW * depths > depths[cluster]) & profiles.are_comparable(cluster)
+        weights = _explain(profiles, cluster, deeper)
         is_shallow = weights is not None and (
             profiles.unexplained(cluster, weights)
             < _UNEXPLAINED * profiles.products[cluster, cluster]
