@@ -13,11 +13,14 @@ from scipy import sparse
 
 import scx
 
-#: The thresholds were chosen on the first group. The second comes from other studies.
+#: The rules were chosen on the first group. The second comes from other studies.
 DATASETS = {
-    "chosen on": ["pbmc3k", "baron_mouse", "moncada_pdac", "snareseq_cortex", "paul15"],
-    "left out": ["pbmc_facs", "zeisel", "young_top2000", "mouse_bladder_top2000", "pbmc4k_top2000"],
-}
+    "chosen on": [
+        "pbmc3k", "baron_mouse", "moncada_pdac", "snareseq_cortex", "paul15", "zeisel",
+        "young_top2000", "mouse_bladder_top2000",
+    ],
+    "left out": ["pbmc_facs", "pbmc4k_top2000", "pbmc_citeseq_scdcc", "worm_neuron"],
+}  # fmt: skip
 TECHNICAL = ["doublets", "low quality", "one batch"]
 COSTED = ["moncada_pdac", "pbmc3k", "snareseq_cortex", "vangalen_aml", "xenium_pancreas"]
 SHALLOW_TYPES = {
@@ -208,5 +211,5 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    given = parse(__doc__, list(PARTS), seeds=[0, 1, 2], figures=Path("docs/figures"))
+    given = parse(__doc__, list(PARTS), seeds=[0, 1, 2], figures=Path("figures"))
     run_parts(PARTS, given.only, given)

@@ -9,9 +9,11 @@ from helpers import contents, logged, real, refused, with_matrix
 from scipy import sparse
 
 import scx
+from scx._anndata.source import choose_matrix
 from scx._expression import chunks
 from scx._verdicts.batches import dominant_batches
 from scx._verdicts.cycling import CYCLE_GENES
+from scx._verdicts.sums import ClusterSums
 
 MITO = slice(0, 10)
 
@@ -230,11 +232,33 @@ def test_every_container_and_state_gives_the_same(types, tmp_path):
         pd.testing.assert_frame_equal(found, expected)
 
 
-def test_cells_are_read_three_times_and_a_sample_once(monkeypatch):
+def test_cells_are_read_to_check_them_and_to_sum_them(monkeypatch):
     adata, rows, read = scx.datasets.simulate(12_000, 200, 3, depth=300), [], chunks._read
     monkeypatch.setattr(chunks, "_read", lambda m, own: rows.append(len(own)) or read(m, own))
     scx.get.clusters(adata, "cell_type")
-    assert adata.n_obs <= sum(rows) < 3.1 * adata.n_obs
+    assert adata.n_obs <= sum(rows) < 2.1 * adata.n_obs
+
+
+def test_sums_match_plain_numpy(types):
+    expression, codes = choose_matrix(types).expression, np.arange(types.n_obs) % 3
+    sums, values = ClusterSums.of(expression, codes), expression.load().toarray()
+    expected = {
+        "logged": values,
+        "shares": values / values.sum(axis=1, keepdims=True),
+        "detected": values > 0,
+        "values": np.expm1(values),
+        "squares": np.expm1(values) ** 2,
+        "logged_squares": values**2,
+    }
+    for name, by_cell in expected.items():
+        np.testing.assert_allclose(getattr(sums, name), np.eye(3)[codes].T @ by_cell, rtol=1e-4)
+
+
+def test_a_few_deep_cells_do_not_make_their_type_shallow(types, rng):
+    shallow, deep = with_matrix(types, rng.binomial(types.X, 0.15)), counts_of(types, 2, 200)
+    for count, verdict in ((40, "unsupported"), (200, "low quality")):
+        table = scx.get.clusters(with_group(shallow, deep[:count]), "label")
+        assert table.loc["type 2", "verdict"] == verdict
 
 
 def test_pbmc_types_are_sound_and_platelets_distinct():

@@ -53,12 +53,13 @@ def read_clusters(
     batch_key: str | None,
     gene_symbols: str | None,
 ) -> Clusters:
-    """``fit`` is one whose leaves the clusters are made of."""
+    """``cells`` were summarised by ``ClusterSums.of``. ``fit`` is one whose leaves they are in."""
     expression, tree = cells.source.expression, None
     names = np.asarray(gene_labels(adata, cells.var, gene_symbols).astype(str), object)
     if fit is not None:
         tree = ClusterTree.within(fit.model.taxonomy, fit.leaves[expression.rows], cells.codes)
-    sums = ClusterSums.of(expression, cells.codes, cells.summary)
+    sums = cells.summary
+    assert isinstance(sums, ClusterSums)
     clusters = Clusters(expression, names, cells.codes, cells.names, sums, fitted_tree=tree)
     if batch_key is None:
         return clusters

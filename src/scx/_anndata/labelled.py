@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 from anndata import AnnData
 
+from .._expression.matrix import Expression
 from .._expression.specificity import specificity, top_genes
 from .._expression.summaries import GroupSummary, summarize
 from .arguments import Mask, listed, resolve_mask
@@ -62,7 +64,12 @@ def read_labelled(
     return cells
 
 
-def summarize_labels(adata: AnnData, labels: pd.Categorical, **reading: Any) -> Labelled:
+def summarize_labels(
+    adata: AnnData,
+    labels: pd.Categorical,
+    summarize: Callable[[Expression, np.ndarray], GroupSummary] = summarize,
+    **reading: Any,
+) -> Labelled:
     source = choose_matrix(adata, np.flatnonzero(labels.codes >= 0), **reading)
     labels = labels[source.expression.rows].remove_unused_categories()
     genes, codes = np.flatnonzero(source.candidates), labels.codes.astype(int)

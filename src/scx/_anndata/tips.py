@@ -11,6 +11,7 @@ from anndata import AnnData
 from .._taxonomy.levels import LEVELS, Level
 from .._taxonomy.naming import name_after
 from .._verdicts.relations import ClusterTree
+from .._verdicts.sums import ClusterSums
 from . import arguments
 from .inputs import read_labels
 from .judged import fit_behind
@@ -45,10 +46,10 @@ def read_tips(adata: AnnData, key: str, groupby: str | None, n_clusters: int | N
 
     if fit is None or (fit.model.taxonomy.tree is None and n_clusters is None):
         column = groupby or key
-        cells = read_labelled(adata, column, fit, contrast=False)
+        cells = read_labelled(adata, column, fit, contrast=False, summarize=ClusterSums.of)
         return Tips(cells, None, column, {column: cells.names})
     if groupby is not None and _are_branches(fit, groupby):
-        cells = read_labelled(adata, groupby, fit, contrast=False)
+        cells = read_labelled(adata, groupby, fit, contrast=False, summarize=ClusterSums.of)
         return Tips(cells, fit, groupby, _levels(fit, cells, groupby, cells.names, groupby))
     if n_clusters is not None:
         cells = _read_cut(fit, *_recut(fit, n_clusters), fit.column)
@@ -95,7 +96,7 @@ def _read_cut(fit: StoredFit, of_leaf: np.ndarray, names: list[str], column: str
         codes[~is_fitted] = np.where(others.codes < 0, -1, others.codes.astype(int) + len(names))
         names = [*names, *others.categories]
     labels = pd.Categorical.from_codes(codes, names)
-    cells = summarize_labels(adata, labels, earlier=fit.record.source)
+    cells = summarize_labels(adata, labels, ClusterSums.of, earlier=fit.record.source)
     return replace(cells, allowed=fit.unmasked(cells.var.index))
 
 

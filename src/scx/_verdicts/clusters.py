@@ -44,7 +44,7 @@ class Clusters:
     @cached_property
     def depths(self) -> np.ndarray:
         """The mean number of genes detected."""
-        return self.sums.summary.detected.sum(axis=1) / self.sums.sizes
+        return self.sums.detected.sum(axis=1) / self.sums.sizes
 
     @cached_property
     def mitochondrial_shares(self) -> np.ndarray:

@@ -35,11 +35,10 @@ class Profiles:
     def of(cls, sums: ClusterSums, ignored: np.ndarray) -> Profiles:
         """All have one total without the ``ignored`` genes, which would dilute the others."""
         sizes = sums.sizes[:, None]
-        is_common = sums.summary.detected >= np.maximum(_COMMON_SHARE * sizes, 2)
+        is_common = sums.detected >= np.maximum(_COMMON_SHARE * sizes, 2)
         genes = np.flatnonzero(is_common.any(axis=0) & ~ignored)
         means, squares, detected = (
-            part.take(genes, axis=1) / sizes
-            for part in (sums.values, sums.squares, sums.summary.detected)
+            part.take(genes, axis=1) / sizes for part in (sums.values, sums.squares, sums.detected)
         )
         variances = np.maximum(squares - means**2, 0)
         # One cell shows no spread, and its values are about as unsure as they are large.

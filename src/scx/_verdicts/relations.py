@@ -112,7 +112,7 @@ def judge_tree(
 ) -> ClusterTree:
     """Kinds for the splits of the ``given`` tree, or of a new one over all the clusters."""
     clusters = np.arange(len(sums.sizes)) if given is None else given.clusters
-    parts = (sums.summary.detected, sums.values, sums.squares)
+    parts = (sums.detected, sums.values, sums.squares)
     by_gene = np.stack([part[np.ix_(clusters, genes)] for part in parts], 1).astype(np.float32)
     sizes, unused = sums.sizes[clusters].astype(float), np.empty(0)
     if given is None:

@@ -1,4 +1,4 @@
-"""The sums by cluster and gene that the verdicts rest on."""
+"""The sums by cluster and gene that the verdicts and the markers rest on, in one pass."""
 
 from __future__ import annotations
 
@@ -12,42 +12,39 @@ from .._expression.genes import GeneMoments
 from .._expression.matrix import Expression, linear
 from .._expression.summaries import GroupSummary
 
+# A gene's sums lie side by side, in the order of the fields, so each value touches memory once.
+_LOGGED, _SHARES, _DETECTED, _VALUES, _SQUARES, _LOGGED_SQUARES = _SUMS = range(6)
+
 
 @dataclass(frozen=True)
-class ClusterSums:
-    """Clusters by genes. Unless named otherwise, values are normalised but not logged."""
+class ClusterSums(GroupSummary):
+    """Also of the values that are normalised but not logged, and of both kinds' squares."""
 
-    summary: GroupSummary
     values: np.ndarray
     squares: np.ndarray
     logged_squares: np.ndarray
 
     @classmethod
-    def of(cls, expression: Expression, codes: np.ndarray, summary: GroupSummary) -> ClusterSums:
+    def of(cls, expression: Expression, codes: np.ndarray) -> ClusterSums:
         def add(chunk: sparse.csr_matrix, codes: np.ndarray, sums: np.ndarray) -> None:
-            _add_powers(chunk.indptr, chunk.indices, chunk.data, linear(chunk).data, codes, sums)
+            _add(chunk.indptr, chunk.indices, chunk.data, linear(chunk).data, codes, sums)
 
-        sums = expression.sum(add, (len(summary.sizes), expression.n_genes, 3), codes)
-        return cls(summary, *sums.transpose(2, 0, 1))
-
-    @property
-    def sizes(self) -> np.ndarray:
-        return self.summary.sizes
+        sizes = np.bincount(codes)
+        sums = expression.sum(add, (len(sizes), expression.n_genes, len(_SUMS)), codes)
+        return cls(sizes, *np.ascontiguousarray(sums.transpose(2, 0, 1)))
 
     def moments(self) -> GeneMoments:
         """Over all cells."""
         logged, logged_squares, values, squares = (
             sums.sum(axis=0) / self.sizes.sum()
-            for sums in (self.summary.logged, self.logged_squares, self.values, self.squares)
+            for sums in (self.logged, self.logged_squares, self.values, self.squares)
         )
         variances = np.maximum([logged_squares - logged**2, squares - values**2], 1e-12)
-        return GeneMoments(
-            self.summary.detected.sum(axis=0), logged, variances[0], values, variances[1]
-        )
+        return GeneMoments(self.detected.sum(axis=0), logged, variances[0], values, variances[1])
 
 
-@njit(cache=True, nogil=True)
-def _add_powers(
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _add(
     indptr: np.ndarray,
     indices: np.ndarray,
     logged: np.ndarray,
@@ -55,10 +52,16 @@ def _add_powers(
     codes: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    for row in range(len(codes)):
-        total = sums[codes[row]]
-        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
-            gene, value = np.uint32(indices[entry]), np.float64(unlogged[entry])
-            total[gene, 0] += value
-            total[gene, 1] += value * value
-            total[gene, 2] += logged[entry] * logged[entry]
+    # A cluster at a time, so that its sums stay in the cache.
+    for row in np.argsort(codes, kind="mergesort"):
+        total, start, stop = sums[codes[row]], np.uint32(indptr[row]), np.uint32(indptr[row + 1])
+        scale = 1 / max(np.float64(logged[start:stop].sum()), 1e-30)
+        for entry in range(start, stop):
+            gene = np.uint32(indices[entry])
+            x, y = np.float64(logged[entry]), np.float64(unlogged[entry])
+            total[gene, _LOGGED] += x
+            total[gene, _SHARES] += x * scale
+            total[gene, _DETECTED] += 1
+            total[gene, _VALUES] += y
+            total[gene, _SQUARES] += y * y
+            total[gene, _LOGGED_SQUARES] += x * x

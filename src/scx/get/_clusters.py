@@ -16,6 +16,7 @@ from .._anndata.stored import StoredFit
 from .._expression.values import Values
 from .._threads import thread_budget
 from .._verdicts.judging import VERDICTS, judge
+from .._verdicts.sums import ClusterSums
 
 
 @public
@@ -86,7 +87,14 @@ def clusters(
     batch_key = batch_column(adata, batch_key, named or fit)
     with thread_budget(n_jobs):
         cells = read_labelled(
-            adata, column, named, contrast=False, layer=layer, use_raw=use_raw, values=values
+            adata,
+            column,
+            named,
+            contrast=False,
+            summarize=ClusterSums.of,
+            layer=layer,
+            use_raw=use_raw,
+            values=values,
         )
         markers = listing(adata, cells, mask_var).markers(n_genes)
         found = read_clusters(adata, cells, fit, batch_key, gene_symbols)
