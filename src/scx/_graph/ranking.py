@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import njit, types
-from numba.cpython.unsafe.numbers import trailing_zeros
 from numba.extending import intrinsic
 
 _STRIDE = 32
@@ -19,13 +18,22 @@ def _bits_above(_: Any, line: Any, start: Any, bar: Any) -> Any:
 
     def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Any:
         floats, index = ir.VectorType(ir.FloatType(), _STRIDE), ir.IntType(32)
-        first = b.gep(context.make_array(signature.args[0])(context, b, args[0]).data, [args[1]])
+        values = context.make_array(signature.args[0])(context, b, args[0]).data
+        first = b.gep(values, [args[1]], source_etype=floats.element)
         bars = b.insert_element(ir.Constant(floats, None), args[2], index(0))
         bars = b.shuffle_vector(bars, bars, ir.Constant(ir.VectorType(index, _STRIDE), None))
-        above = b.fcmp_ordered(">", b.load(b.bitcast(first, floats.as_pointer()), align=4), bars)
+        above = b.fcmp_ordered(">", b.load(first, align=4, typ=floats), bars)
         return b.zext(b.bitcast(above, ir.IntType(_STRIDE)), ir.IntType(64))
 
     return types.int64(types.float32[::1], types.int64, types.float32), emit
+
+
+@intrinsic
+def _trailing_zeros(_: Any, bits: Any) -> Any:
+    def emit(context: Any, b: ir.IRBuilder, signature: Any, args: Any) -> Any:
+        return b.cttz(args[0], ir.IntType(1)(0))
+
+    return types.int64(types.int64), emit
 
 
 @njit(cache=True, nogil=True)
@@ -49,7 +57,7 @@ def keep_largest(
             left = width - start
             bits = _bits_above(line, start, bar) if left >= _STRIDE else (1 << left) - 1
             while bits:
-                offset = start + trailing_zeros(bits)
+                offset = start + _trailing_zeros(bits)
                 bits &= bits - 1
                 value, column = line[np.uint32(offset)], first_column + offset
                 if value > bar and column != skip[row]:

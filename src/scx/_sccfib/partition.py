@@ -15,7 +15,6 @@ from .._progress import progress
 from .._sparse import as_csr, group_sums, normalize_rows
 from .._threads import blocks, thread_map
 from . import kernel
-from .lanes import LANES
 
 MAX_PASSES = 100
 _CELLS_PER_CALL = 2048
@@ -51,8 +50,10 @@ class Totals:
     @cached_property
     def lanes(self) -> np.ndarray:
         """``sums`` as the kernel reads them: blocks by columns by eight clusters."""
-        padded = np.pad(self.sums.astype(np.float32), ((0, -len(self.sums) % LANES), (0, 0)))
-        return np.ascontiguousarray(padded.reshape(-1, LANES, padded.shape[1]).transpose(0, 2, 1))
+        padded = np.pad(self.sums.astype(np.float32), ((0, -len(self.sums) % kernel.LANES), (0, 0)))
+        return np.ascontiguousarray(
+            padded.reshape(-1, kernel.LANES, padded.shape[1]).transpose(0, 2, 1)
+        )
 
     def objective(self, beta: float) -> float:
         """L in nats: the weighted information of the views, less H(T) / beta."""
