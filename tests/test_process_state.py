@@ -1,12 +1,13 @@
 """Calls beside each other, and under whatever the user has done to torch."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import numpy as np
 import pytest
 import torch
-from helpers import contents
+from helpers import contents, run_python
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import scx
@@ -68,6 +69,27 @@ def test_blas_stays_limited_until_the_last_of_overlapping_calls_ends(two_blas_th
         assert blas_threads() == {2}
         with thread_budget(1):
             assert blas_threads() == {1}
+
+
+def test_blas_runs_on_one_thread_in_every_thread_of_the_pool():
+    """In a new process, as a new thread of MKL starts from what the environment said at import."""
+    code = """
+from threadpoolctl import ThreadpoolController
+from scx._threads import thread_budget, thread_map
+
+def limits(_=None):
+    return {pool["num_threads"] for pool in ThreadpoolController().select(user_api="blas").info()}
+
+before = limits()
+with thread_budget(2):
+    print(max(before, default=1), max(set().union({1}, *thread_map(limits, range(4)))))
+assert limits() == before
+"""
+    two = dict.fromkeys(["OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "2")
+    outside, inside = run_python(code, env=os.environ | two | {"MKL_DYNAMIC": "false"}).split()
+    if outside == "1":
+        pytest.skip("no BLAS here runs on several threads")
+    assert inside == "1"
 
 
 @contextmanager

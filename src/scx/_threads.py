@@ -48,13 +48,15 @@ class _SharedBlasLimit:
     def __init__(self) -> None:
         self._lock, self._holders = Lock(), 0
         self._before: list[tuple[LibController, int]] = []
+        self._of_each_thread: list[LibController] = []
 
     @contextmanager
     def held(self) -> Iterator[None]:
         libraries = ThreadpoolController().select(user_api="blas")
+        shared = libraries.select(threading_layer="pthreads").lib_controllers
         with self._lock:
+            self._of_each_thread = [one for one in libraries.lib_controllers if one not in shared]
             if not self._holders:
-                shared = libraries.select(threading_layer="pthreads").lib_controllers
                 self._before = [(library, library.num_threads) for library in shared]
                 for library in shared:
                     library.set_num_threads(1)
@@ -71,6 +73,11 @@ class _SharedBlasLimit:
                     # threadpoolctl ignores other threads from then on, until a block ends here.
                     with libraries.limit():
                         pass
+
+    def join(self) -> None:
+        """MKL, and OpenBLAS on OpenMP, have a limit for each thread, which a new one must set."""
+        for library in self._of_each_thread:
+            library.set_num_threads(1)
 
 
 _blas_limit = _SharedBlasLimit()
@@ -91,14 +98,23 @@ def threaded_blas() -> AbstractContextManager[object]:
     return threadpool_limits(thread_count(), user_api="blas")
 
 
+@contextmanager
+def thread_pool() -> Iterator[ThreadPoolExecutor]:
+    """The budget's threads. An error or Ctrl-C cancels the tasks not yet started."""
+    pool = ThreadPoolExecutor(thread_count(), initializer=_blas_limit.join)
+    try:
+        yield pool
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
 def thread_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """Yield results in order. An error or Ctrl-C cancels the tasks not yet started."""
+    """Yield results in order."""
     items = list(items)
     if thread_count() == 1 or len(items) == 1:
         yield from map(function, items)
         return
-    pool = ThreadPoolExecutor(thread_count())
-    try:
+    with thread_pool() as pool:
         # Results wait in memory for their turn, so the tasks may run only a little ahead.
         pending: deque[Future[_Result]] = deque()
         for item in items:
@@ -107,8 +123,6 @@ def thread_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> 
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def blocks(length: int, size: int) -> list[slice]:
