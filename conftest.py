@@ -21,6 +21,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_collection_modifyitems(items):
+    # The README's line must run on scanpy 1.11, and gives the newer spelling beside it.
+    deprecated = "ignore:The argument neighbors_key is deprecated:FutureWarning"
+    for item in items:
+        if item.name == "README.md":
+            item.add_marker(pytest.mark.filterwarnings(deprecated))
+
+
 @pytest.fixture(autouse=True)
 def _namespace_and_figures(doctest_namespace):
     doctest_namespace.update(sc=sc, scx=scx)

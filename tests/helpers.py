@@ -1,3 +1,4 @@
+import inspect
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -16,6 +17,7 @@ from scx._anndata.stored import StoredFit
 
 ROOT = Path(__file__).parents[1]
 DATA = ROOT.parent / "shared" / "data"
+SCANPY_HAS_USE = "use" in inspect.signature(sc.tl.umap).parameters
 METHODS = ("sccfib", "igclaps")
 
 
@@ -30,6 +32,15 @@ def fit(method, adata, *args, **options):
     if method == "igclaps":
         options.setdefault("epochs", 3)
     return getattr(scx.tl, method)(adata, *args, **options)
+
+
+def on_graph(key):
+    """The keywords that point scanpy to a stored graph, which changed in 1.13."""
+    return {"use": f"obsp.{key}_connectivities"} if SCANPY_HAS_USE else {"neighbors_key": key}
+
+
+def on_embedding(key):
+    return {"use": f"obsm.{key}"} if SCANPY_HAS_USE else {"use_rep": key}
 
 
 def model_of(adata, key="sccfib"):

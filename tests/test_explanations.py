@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import scanpy as sc
 import torch
-from helpers import METHODS, cluster_of, logged, real, refused, top
+from helpers import METHODS, cluster_of, logged, on_embedding, real, refused, top
 from scipy import stats
 from whole_model import WholeModel
 
@@ -122,7 +122,7 @@ def test_planted_markers_come_first_and_scanpy_reads_the_ranking(fitted, ranking
     )
 
     fitted.var["symbol"] = "S" + fitted.var_names
-    sc.tl.dendrogram(fitted, key, use_rep=f"X_{key}")
+    sc.tl.dendrogram(fitted, key, **on_embedding(f"X_{key}"))
     axes = sc.pl.rank_genes_groups_dotplot(
         fitted, key=ranking, n_genes=2, gene_symbols="symbol", show=False
     )

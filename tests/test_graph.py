@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import scanpy as sc
 from anndata import AnnData
-from helpers import contents, real
+from helpers import contents, on_graph, real
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -158,9 +158,9 @@ def test_the_papers_mask_passes_over_similar_cells_that_diffusion_rejects():
 def test_scanpy_accepts_the_graphs(fitted, key, messages):
     scx.pp.ne_graph(fitted)
     before = contents(fitted.obsp)
-    sc.tl.umap(fitted, neighbors_key=key, maxiter=200)
-    sc.tl.leiden(fitted, 2, neighbors_key=key, flavor="igraph", n_iterations=2)
-    sc.tl.paga(fitted, "leiden", neighbors_key=key)
+    sc.tl.umap(fitted, **on_graph(key), maxiter=200)
+    sc.tl.leiden(fitted, 2, **on_graph(key), flavor="igraph", n_iterations=2)
+    sc.tl.paga(fitted, "leiden", **on_graph(key))
     assert (fitted.obs.groupby("leiden", observed=True)["cell_type"].nunique() == 1).all()
     assert np.isfinite(fitted.obsm["X_umap"]).all()
     assert fitted.uns["paga"]["connectivities"].nnz

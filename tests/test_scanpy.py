@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import scanpy as sc
-from helpers import scaled, top
+from helpers import SCANPY_HAS_USE, on_embedding, on_graph, scaled, top
 
 import scx
 
@@ -65,12 +65,22 @@ def test_ingest_stops_and_names_the_call_that_works(fitted, simulated):
 @pytest.mark.filterwarnings("ignore::scipy.sparse.SparseEfficiencyWarning")
 def test_the_documented_ways_to_paga_and_a_dendrogram(fitted):
     scx.tl.sccfib(fitted, 2, restrict_to=("sccfib", ["0"]))
-    sc.tl.dendrogram(fitted, "sccfib_R", use_rep="X_sccfib")
+    sc.tl.dendrogram(fitted, "sccfib_R", **on_embedding("X_sccfib"))
     order = list(fitted.uns["dendrogram_sccfib_R"]["categories_ordered"])
     assert abs(order.index("0,0") - order.index("0,1")) == 1
 
     adata = scx.datasets.simulate(300, 300, 3, trajectory=True)
     scx.tl.sccfib(adata, 3, mask_obs=np.arange(adata.n_obs) >= 60)
     labelled = adata[adata.obs["sccfib"].notna()].copy()
-    sc.tl.paga(labelled, "sccfib", neighbors_key="sccfib")
+    sc.tl.paga(labelled, "sccfib", **on_graph("sccfib"))
     assert labelled.uns["sccfib_sizes"].tolist() == labelled.obs["sccfib"].value_counts().tolist()
+
+
+@pytest.mark.skipif(not SCANPY_HAS_USE, reason="this scanpy has only the older spelling")
+def test_the_readmes_two_spellings_give_one_umap(fitted):
+    older = fitted.copy()
+    with pytest.warns(FutureWarning, match="neighbors_key is deprecated"):
+        sc.tl.umap(older, neighbors_key="sccfib", maxiter=20, rng=0)
+    sc.tl.umap(fitted, use="obsp.sccfib_connectivities", maxiter=20, rng=0)
+    np.testing.assert_array_equal(fitted.obsm["X_umap"], older.obsm["X_umap"])
+    assert "X_pca" not in fitted.obsm

@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from helpers import METHODS, ari, fit, logged, refused
+from helpers import METHODS, ari, fit, logged, on_embedding, refused
 
 import scx
 
@@ -55,7 +55,7 @@ def test_an_outside_embedding_or_graph_is_not_undone(batched, method, width):
     )
     fit(method, adata, 4, use_rep="X_other")
     assert ari(adata.obs[method], adata.obs["cell_type"]) > 0.95
-    sc.pp.neighbors(adata, use_rep="X_other", transformer="sklearn")
+    sc.pp.neighbors(adata, **on_embedding("X_other"), transformer="sklearn")
     fit(method, adata, 4, neighbors_key="neighbors")
     assert ari(adata.obs[method], adata.obs["cell_type"]) > 0.95
 

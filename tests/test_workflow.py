@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scanpy as sc
-from helpers import METHODS, ROOT, ari, contents, real, refused, run_python
+from helpers import METHODS, ROOT, ari, contents, on_embedding, on_graph, real, refused, run_python
 
 import scx
 
@@ -25,9 +25,9 @@ def test_the_four_calls_on_real_data(normalise, tmp_path):
     scx.tl.sccfib(adata, n_clusters=9, neighbors_key="ne")
     scx.tl.igclaps(adata, n_clusters=9)
     scx.tl.integrated_gradients(adata)
-    sc.tl.umap(adata, neighbors_key="ne", maxiter=30)
+    sc.tl.umap(adata, **on_graph("ne"), maxiter=30)
     sc.pl.umap(adata, color=["sccfib", "igclaps"])
-    sc.tl.dendrogram(adata, "igclaps", use_rep="X_igclaps")
+    sc.tl.dendrogram(adata, "igclaps", **on_embedding("X_igclaps"))
     sc.pl.rank_genes_groups_dotplot(adata, key="integrated_gradients", n_genes=4)
     adata.write_h5ad(tmp_path / "out.h5ad")
     assert (
@@ -142,6 +142,8 @@ def test_an_install_that_cannot_hold_the_compiled_kernels(tmp_path):
 
 
 @pytest.mark.parametrize("own_file", [False, True])
+# The script must run on scanpy 1.11 too, which has no other spelling.
+@pytest.mark.filterwarnings("ignore:The argument neighbors_key is deprecated:FutureWarning")
 def test_the_quick_start(cells, own_file, tmp_path, monkeypatch, capsys):
     import runpy
 
