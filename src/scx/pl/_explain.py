@@ -126,15 +126,15 @@ def _note(
 ) -> None:
     """Beside the plot, where it covers no bar, and can be read however short its bar is."""
     for text, offset, side in (
-        (f"{amount:+.{_decimals(table)}f}", 46, "right"),
-        (meaning, 52, "left"),
+        (f"{amount:+.{_decimals(table)}f}", 5.4, "right"),
+        (meaning, 6, "left"),
     ):
         ax.annotate(
             text,
             (1, row),
             (offset, 0),
             xycoords=("axes fraction", "data"),
-            textcoords="offset points",
+            textcoords="offset fontsize",
             ha=side,
             va="center",
             **TEXT,
