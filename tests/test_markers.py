@@ -80,6 +80,17 @@ def test_a_splits_genes_are_those_of_one_side_against_the_other(fitted, rank_by)
     assert split["genes_a"].split(", ") == top(fitted, "gene_information", "a", 5)
 
 
+def test_a_split_whose_cells_lack_the_chosen_genes_lists_none(fitted):
+    fitted.X = fitted.X.toarray()
+    fitted.X[:, 0] = 3 * (fitted.obs["sccfib"] == "3")
+    splits = scx.get.splits(fitted, mask_var=np.arange(fitted.n_vars) == 0)
+    assert fitted.var_names[0] in {*splits["genes_a"], *splits["genes_b"]}
+    within = splits[splits["clusters_a"].str.startswith("0_")]
+    assert len(within)
+    assert set(within["genes_a"]) == {""}
+    assert not within["bits"].any()
+
+
 def test_genes_that_the_fit_masked_stay_out_unless_asked_for(cells):
     best = set(scx.get.markers(cells, "cell_type", n_genes=2)["gene"])
     scx.tl.sccfib(cells, mask_var=~cells.var_names.isin(best))

@@ -15,7 +15,7 @@ _TINY = 1e-100
 
 def information_shares(sums: np.ndarray) -> np.ndarray:
     """p(t) p(g|t) log(p(g|t) / p(g)), from each cluster's sum of p(g|cell)."""
-    joint = sums / sums.sum()
+    joint = sums / (sums.sum() + _TINY)
     expected = np.outer(joint.sum(axis=1), joint.sum(axis=0))
     # Several times faster than SciPy's rel_entr, as NumPy's log is vectorised.
     return _BITS * joint * np.log((joint + _TINY) / (expected + _TINY))
