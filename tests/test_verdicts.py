@@ -73,6 +73,14 @@ def test_other_mixtures_are_not_doublets(types, rng):
         assert judged(types, counts)[0] in ("gradient", "distinct")
 
 
+def test_a_handful_of_cells_is_not_condemned(types, rng):
+    for counts in (
+        counts_of(types, 1, 4) + counts_of(types, 3, 4),
+        rng.binomial(counts_of(types, 2, 4), 0.15),
+    ):
+        assert judged(types, counts)[0] not in ("doublets", "low quality")
+
+
 def test_poor_copies_are_low_quality(types, rng):
     verdict, reason = judged(types, rng.binomial(counts_of(types, 2), 0.15))
     assert verdict == "low quality"
@@ -191,7 +199,7 @@ def test_verdicts_follow_the_fits_splits_under_any_name(fitted):
 def test_one_cluster_and_one_cell(cells):
     cells.obs["all"], cells.obs["one"] = "a", ["alone"] + ["rest"] * (cells.n_obs - 1)
     assert scx.get.clusters(cells, "all")["top_genes"].tolist() == [""]
-    assert scx.get.clusters(cells, "one")["verdict"].tolist() == ["unsupported"] * 2
+    assert scx.get.clusters(cells, "one")["verdict"].tolist() == ["unsupported", "distinct"]
     cells.obs["each"] = cells.obs_names
     assert len(scx.get.clusters(cells[:12].copy(), "each", batch_key="all")) == 12
 

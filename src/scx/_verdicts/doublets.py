@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._sparse import product
-from .profiles import FEW_GENES, Profiles
+from .profiles import FEW_CELLS, FEW_GENES, Profiles
 
 # What the mixture may leave unexplained: of the squared distance to the nearer parent, and of
 # that between the parents.
@@ -37,7 +37,7 @@ def find_doublets(
         could_be = (depths < depths[cluster]) & profiles.are_comparable(cluster)
         others = np.setdiff1d(np.flatnonzero(could_be), list(found))
         others = others[np.argsort(-profiles.sizes[others], kind="stable")[:_MOST_PARENTS]]
-        if len(others) < 2:
+        if len(others) < 2 or profiles.sizes[cluster] < FEW_CELLS:
             continue
         mixture = _best_mixture(profiles, cluster, others)
         if mixture and _is_sum(profiles, cluster, mixture, sample[codes == cluster]):

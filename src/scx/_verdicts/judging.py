@@ -11,6 +11,7 @@ from .batches import dominant_batches
 from .clusters import Clusters
 from .cycling import CYCLE_GENES, LEADING_GENES, find_cycling
 from .doublets import find_doublets
+from .profiles import FEW_CELLS
 from .quality import find_copies
 
 #: A cluster gets the first that applies.
@@ -100,31 +101,33 @@ def _cycling(clusters: Clusters, is_sound: np.ndarray) -> _Found:
 
 
 def _unsupported(clusters: Clusters, is_sound: np.ndarray) -> _Found:
-    names = clusters.names
+    names, sizes = clusters.names, clusters.sums.sizes
     for cluster, is_noise in enumerate(clusters.relations.is_noise):
-        if others := clusters.nearest(cluster, is_noise & is_sound):
+        others = clusters.nearest(cluster, is_noise & is_sound)
+        # A few stray cells that it cannot be told from are no fault of a cluster.
+        if sizes[others].sum() >= min(FEW_CELLS, sizes[cluster]):
             listed = ", ".join(names[other] for other in others[:_NAMED])
             listed += f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
-            size = clusters.sums.sizes[cluster]
-            yield cluster, f"its {size:,} cells differ from {listed} no more than chance allows"
+            size = f"{sizes[cluster]:,} against {sizes[others].sum():,} cells"
+            yield cluster, f"differs from {listed} no more than chance allows, with {size}"
 
 
 def _gradient(clusters: Clusters, is_sound: np.ndarray) -> _Found:
-    names = clusters.names
-    for cluster, is_touching in enumerate(clusters.relations.is_touching):
+    names, relations = clusters.names, clusters.relations
+    for cluster, is_touching in enumerate(relations.is_touching & ~relations.is_noise):
         if others := clusters.nearest(cluster, is_touching & is_sound)[:_NAMED]:
             listed = ", ".join(names[other] for other in others)
-            least = clusters.relations.separations[cluster, others].min()
+            least = relations.separations[cluster, others].min()
             figure = f"separation {least:.1f}, and a gap needs {GAP}"
             figure = figure if least <= GAP else "they meet across a split that is a gradient"
             yield cluster, f"runs on into {listed} ({figure})"
 
 
 def _distinct(clusters: Clusters, is_sound: np.ndarray) -> _Found:
-    names = clusters.names
-    for cluster, separations in enumerate(clusters.relations.separations):
-        reason = "the only cluster that is not doublets or of low quality"
-        if others := clusters.nearest(cluster, is_sound):
+    names, relations = clusters.names, clusters.relations
+    for cluster, separations in enumerate(relations.separations):
+        reason = "the only sound cluster, with nothing to compare it to"
+        if others := clusters.nearest(cluster, is_sound & ~relations.is_noise[cluster]):
             other = others[separations[others].argmin()]
             is_wide = GAP < separations[other] < np.inf
             figure = f"separation {separations[other]:.1f}" if is_wide else "by the tree's split"

@@ -11,6 +11,8 @@ from .sums import ClusterSums
 
 #: A cluster with fewer genes of its own than this has none to speak of.
 FEW_GENES = 3
+#: Fewer cells than this look like any others, whatever they are.
+FEW_CELLS = 10
 # A gene is raised if this share of the cells detect it, at this many times the level expected.
 _DETECTED_SHARE, _FOLD = 0.2, 3
 _STANDARD_ERRORS = 3

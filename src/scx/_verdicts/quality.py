@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import nnls
 
-from .profiles import FEW_GENES, Profiles
+from .profiles import FEW_CELLS, FEW_GENES, Profiles
 
 # Genes detected, against the clusters that it copies.
 _SHALLOW = 0.5
@@ -66,7 +66,7 @@ def find_copies(
     for cluster in np.flatnonzero(is_sound).tolist():
         # A few very deep cells must not make their whole type look shallow.
         deeper = healthy & (_SHALLOW * depths > depths[cluster]) & profiles.are_comparable(cluster)
-        weights = _explain(profiles, cluster, deeper)
+        weights = _explain(profiles, cluster, deeper & (profiles.sizes[cluster] >= FEW_CELLS))
         is_shallow = weights is not None and (
             profiles.unexplained(cluster, weights)
             < _UNEXPLAINED * profiles.products[cluster, cluster]

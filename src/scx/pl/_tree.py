@@ -21,7 +21,7 @@ from ._dots import DotPlot
 # Fewer genes for each tip are shown where three would make more columns than this.
 _COLUMNS = 80
 # In inches.
-_MARGIN, _LEGEND = 0.15, 0.45
+_MARGIN, _LEGEND, _LEGEND_WIDTH = 0.15, 0.45, 2.9
 
 
 @public
@@ -115,7 +115,8 @@ def _colors(adata: AnnData, tips: Tips) -> list[Any]:
 
 def _make_figure(dendrogram: Dendrogram, dots: DotPlot | None) -> Axes:
     """Draw the dots, and return the axes for the tree. Sizes in inches keep the text legible."""
-    height, left = ROW * len(dendrogram.order), _MARGIN + dendrogram.width + dendrogram.table_width
+    width = max(dendrogram.width, _LEGEND_WIDTH - dendrogram.table_width)
+    height, left = ROW * len(dendrogram.order), _MARGIN + width + dendrogram.table_width
     top = bottom = _LEGEND
     if dots is not None:
         top, bottom = (
@@ -128,7 +129,7 @@ def _make_figure(dendrogram: Dendrogram, dots: DotPlot | None) -> Axes:
     def axes_at(x: float, width: float) -> Axes:
         return figure.add_axes((x / size[0], bottom / size[1], width / size[0], height / size[1]))
 
-    ax = axes_at(_MARGIN, dendrogram.width)
+    ax = axes_at(_MARGIN, width)
     if dots is not None:
         beside = axes_at(left, dots.width)
         dots.draw(beside)
