@@ -35,11 +35,11 @@ def test_key_added_renames_everything_and_copy_leaves_the_original(cells, method
     result = fit(method, cells, key_added="mine", copy=True)
     assert contents(cells) == before
     added = {*result.obs, *result.obsm, *result.obsp, *result.uns} - {*cells.obs}
-    levels = ("_broad", "_fine") if method == "sccfib" else ()
     assert added == {
         "mine",
-        *(f"mine{level}{part}" for level in levels for part in ("", "_confidence")),
+        *(f"mine{level}{part}" for level in ("_broad", "_fine") for part in ("", "_confidence")),
         "X_mine",
+        *["mine_attention"] * (method == "igclaps"),
         *(f"mine_{s}" for s in ("confidence", "leaf", "connectivities", "distances")),
     }
 

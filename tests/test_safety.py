@@ -244,7 +244,7 @@ def test_bad_options(cells, method, options, message):
         ),
         (lambda a: scx.pp.ne_graph(a, n_neighbors=0), "n_neighbors=0"),
         (lambda a: scx.tl.recut(a, 300), "leaves of the tree"),
-        (lambda a: scx.tl.recut(a, 2, key="igclaps"), "needs one of sccfib"),
+        (lambda a: scx.tl.integrated_gradients(a, key="sccfib"), "needs one of igclaps"),
         (lambda a: scx.tl.integrated_gradients(a, key="leiden"), "Present: 'sccfib', 'igclaps'"),
         (lambda a: scx.tl.integrated_gradients(a, reference="B"), "reference='B'.*Present: '0'"),
         (lambda a: scx.tl.integrated_gradients(a, genes=["CD4"]), "gene 'CD4'"),

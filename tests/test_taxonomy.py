@@ -67,8 +67,8 @@ def test_levels_of_a_restricted_fit(path):
 
 
 def test_another_method_under_the_same_key_leaves_no_stale_level(fitted):
-    scx.tl.igclaps(fitted, epochs=1, key_added="sccfib")
-    assert not fitted.obs.columns.str.contains("broad|fine").any()
+    scx.tl.igclaps(fitted, 4, flavor="paper", epochs=1, key_added="sccfib")
+    assert not fitted.obs.columns.str.contains("sccfib_(?:broad|fine)").any()
 
 
 def test_recut_keeps_the_names_of_what_it_does_not_change(path):

@@ -8,10 +8,14 @@ from scx._anndata.stored import StoredFit
 
 
 class WholeModel:
-    def __init__(self, adata):
+    def __init__(self, adata, column="igclaps"):
         fit = StoredFit.find(adata, "igclaps")
         genes = fit.model.genes
-        self.labels = adata.obs["igclaps"]
+        self.labels = adata.obs[column]
+        self.members = [
+            torch.tensor(adata.obs["igclaps_leaf"][self.labels == group].unique()).long()
+            for group in self.labels.cat.categories
+        ]
         self.genes = pd.Index(genes.names[genes.chosen])
         self.values = torch.tensor(fit.read().expression.of_genes(genes.chosen).load().toarray())
         self.layer = {
@@ -20,7 +24,8 @@ class WholeModel:
         self.context = torch.tensor(
             adata.obsm.get("igclaps_context", np.empty((adata.n_obs, 0), "f4"))
         )
-        self.edges = torch.tensor(np.stack(adata.obsp["igclaps_distances"].nonzero()[::-1])).long()
+        graph = adata.obsp.get("igclaps_attention", adata.obsp["igclaps_distances"])
+        self.edges = torch.tensor(np.stack(graph.nonzero()[::-1])).long()
         with fit.model.network("cpu") as network:
             self.network = network
 
@@ -30,13 +35,14 @@ class WholeModel:
     def logits(self, values):
         inputs = torch.tensordot(values, self.layer["gene_weights"], 1) + self.layer["bias"]
         inputs = inputs + torch.tensordot(self.context, self.layer["context_weights"], 1)
-        return self.network.cluster_head(self.network(inputs, inputs, self.edges))
+        by_leaf = self.network.cluster_head(self.network(inputs, inputs, self.edges))
+        return torch.stack([by_leaf[:, leaves].logsumexp(dim=1) for leaves in self.members], dim=1)
 
     def scores(self, values, group):
         """For the group's cells: its logit less the mean of the others."""
         logits, own = (
             self.logits(values)[torch.tensor((self.labels == group).to_numpy())],
-            int(group),
+            self.labels.cat.categories.get_loc(group),
         )
         return logits[:, own] - (logits.sum(dim=1) - logits[:, own]) / (logits.shape[1] - 1)
 

@@ -112,8 +112,8 @@ class StoredFit:
     def tree(self) -> Tree:
         if self.model.taxonomy.tree is None:
             raise ValueError(
-                f"key={self.key!r} holds a result of {self.model.method}, with no merge tree. "
-                "This needs one of sccfib."
+                f"key={self.key!r} holds a result of {self.model.method} with no merge tree, as "
+                "those of flavor='paper' and of release 0.1 have none. Fit the default flavor."
             )
         return self.model.taxonomy.tree
 
@@ -316,7 +316,8 @@ class StoredFit:
         """Each of ``rows``, then the fitted neighbours that its score reads, padded with -1."""
         if not self.model.has_network:
             return rows[:, None]
-        edges = as_csr(self._slot("obsp", f"{self.key}_distances")[rows]).sorted_indices().tocoo()
+        graph = "attention" if self.model.has_attention_graph else "distances"
+        edges = as_csr(self._slot("obsp", f"{self.key}_{graph}")[rows]).sorted_indices().tocoo()
         kept = (edges.data != 0) & (self.leaves[edges.col] >= 0) & (edges.col != rows[edges.row])
         degrees = np.bincount(edges.row[kept], minlength=len(rows))
         neighbors = np.full((len(rows), degrees.max()), -1)

@@ -167,6 +167,7 @@ def _from_format_1(old: Entries, params: Entries) -> Entries:
         return new | {
             "taxonomy": pack(Taxonomy(old["leaf_clusters"])),
             "fingerprints": None,
+            "n_attended": None,
             "sample_inputs": old["reference_inputs"],
             "sample_context": old["reference_context"],
             **_some(old, "architecture", "first_layer", "weights"),

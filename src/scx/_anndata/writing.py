@@ -70,11 +70,7 @@ def write_graph(
 ) -> None:
     adata.obsm[f"X_{key}"] = spread(embedding, rows, adata.n_obs, 0)
     for name, matrix in (("connectivities", graph.connectivities), ("distances", graph.distances)):
-        indptr = np.r_[0, np.cumsum(spread(np.diff(matrix.indptr), rows, adata.n_obs, 0))]
-        arrays = (matrix.data, rows.astype(np.int32)[matrix.indices], indptr)
-        adata.obsp[f"{key}_{name}"] = sparse.csr_matrix(
-            arrays, (adata.n_obs, adata.n_obs)
-        ).sorted_indices()
+        adata.obsp[f"{key}_{name}"] = _among_all(matrix, rows, rows, adata.n_obs)
     adata.uns[key] = {
         "connectivities_key": f"{key}_connectivities",
         "distances_key": f"{key}_distances",
@@ -89,6 +85,15 @@ def write_graph(
             "random_state": "ingest cannot place new cells in this graph: use scx.tl.predict",
         },
     }
+
+
+def _among_all(
+    matrix: sparse.csr_matrix, rows: np.ndarray, columns: np.ndarray, n_obs: int
+) -> sparse.csr_matrix:
+    """Edges from the cells ``rows`` to the cells ``columns``, as a matrix over all cells."""
+    indptr = np.r_[0, np.cumsum(spread(np.diff(matrix.indptr), rows, n_obs, 0))]
+    arrays = (matrix.data, columns.astype(np.int32)[matrix.indices], indptr)
+    return sparse.csr_matrix(arrays, (n_obs, n_obs)).sorted_indices()
 
 
 def result_key(method: str, key_added: str | None, request: FitOptions) -> str:
@@ -121,7 +126,7 @@ def write_clustering(
     }
     _write_levels(adata, key, request, result)
     adata.obs[f"{key}_leaf"] = spread(result.leaves.astype(np.int32), rows, adata.n_obs, -1)
-    write_graph(adata, key, result.cells.graph, result.embedding, rows, params)
+    write_graph(adata, key, result.linked.graph, result.embedding, rows, params)
     adata.uns[key] |= {
         "model": model_entries(model, source.record()),
         "structureless": result.structureless,
@@ -131,6 +136,11 @@ def write_clustering(
     adata.obsm.pop(f"{key}_context", None)
     if result.context is not None:
         adata.obsm[f"{key}_context"] = spread(result.context, rows, adata.n_obs, 0)
+    adata.obsp.pop(f"{key}_attention", None)
+    if result.relinked is not None:
+        adata.obsp[f"{key}_attention"] = _among_all(
+            result.relinked.attention, rows, rows[result.cells.sample], adata.n_obs
+        )
     if result.structureless:
         logging.warning(
             "No structure beyond depth and noise was found, so all cells form one cluster. "

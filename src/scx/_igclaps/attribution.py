@@ -15,8 +15,9 @@ from captum.attr import IntegratedGradients
 from torch import Tensor
 
 from .._progress import progress
-from .._threads import blocks, thread_map
+from .._threads import blocks
 from .network import Network
+from .runtime import map_on
 
 _FIRST_STEPS, _MOST_STEPS = 8, 1024
 _TOLERANCE = 0.005
@@ -27,8 +28,8 @@ _NODES_PER_BATCH = 32_768
 class Contrast:
     """A cell's score is the logit of its group less the weighted logits of the others."""
 
-    #: Groups by the network's clusters. A group's logit is the log-sum-exp of its members'.
-    members: np.ndarray
+    #: Each leaf's group. A group's logit is the log-sum-exp of its leaves'.
+    of_leaf: np.ndarray
     #: Cells by groups: 1 for the cell's own, and negative weights that sum to -1.
     weights: np.ndarray
 
@@ -37,7 +38,9 @@ class Contrast:
         """Each cell's ``own`` group against one other, or against the mean of the others."""
         groups = np.eye(of_leaf.max() + 1, dtype=np.float32)
         others = (1 - groups[own]) / (len(groups) - 1) if against is None else groups[against]
-        return cls(of_leaf == np.arange(len(groups))[:, None], groups[own] - others)
+        return cls(
+            np.where(of_leaf < 0, len(groups), of_leaf).astype(np.int64), groups[own] - others
+        )
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,17 @@ class PathGradients:
 
 
 def score_stars(
-    network: Network, inputs: Tensor, present: Tensor, weights: Tensor, members: Tensor
+    network: Network, inputs: Tensor, present: Tensor, weights: Tensor, of_leaf: Tensor
 ) -> Tensor:
     logits = network.cluster_head(network.of_stars(inputs, present))
-    grouped = logits[:, None].masked_fill(~members, -torch.inf).logsumexp(dim=2)
+    # The last group takes the leaves that are in none.
+    nothing = logits.new_zeros(len(logits), weights.shape[1] + 1)
+    with torch.no_grad():
+        highest = nothing.scatter_reduce(
+            1, of_leaf.expand_as(logits), logits, "amax", include_self=False
+        )
+    odds = (logits - highest.index_select(1, of_leaf)).clamp_min(-30).exp()
+    grouped = highest[:, :-1] + nothing.index_add(1, of_leaf, odds)[:, :-1].log()
     return (grouped * weights).sum(dim=1)
 
 
@@ -67,10 +77,10 @@ def path_gradients(
 ) -> PathGradients:
     """``nodes`` index ``inputs`` and ``baselines``. Steps are added until the sums are right."""
     device = network.cluster_head.weight.device
-    members = torch.tensor(contrast.members, device=device)
+    of_leaf = torch.tensor(contrast.of_leaf, device=device)
 
     def score(batch: Tensor, present: Tensor, weights: Tensor) -> Tensor:
-        return score_stars(network, batch, present, weights, members)
+        return score_stars(network, batch, present, weights, of_leaf)
 
     is_neighbor = (nodes >= 0) & (np.arange(nodes.shape[1]) > 0)
     # Rows are independent, so their sum has the same gradients. Captum is slow on many outputs.
@@ -110,7 +120,7 @@ def path_gradients(
     while len(open_) and steps <= _MOST_STEPS:
         size = max(1, _NODES_PER_BATCH // (steps * nodes.shape[1]))
         parts = [open_[part] for part in blocks(len(open_), size)]
-        left = thread_map(partial(integrate, steps=steps), parts)
+        left = map_on(device, partial(integrate, steps=steps), parts)
         open_ = np.concatenate(list(progress(left, "integrated gradients", len(parts))))
         steps *= 2
     return found

@@ -11,10 +11,7 @@ import pandas as pd
 from sklearn.metrics import silhouette_score
 
 from .._embedding.cells import EmbeddedCells, FitData, embed_cells
-from .._model.clustering import Clustering
-from .._taxonomy.draft import draft_taxonomy
-from .._taxonomy.leaves import Leaves
-from .._taxonomy.levels import Taxonomy
+from .._model.clustering import Clustering, Relinked
 from .model import IgclapsModel
 from .recipe import RECIPES, IgclapsRecipe
 
@@ -34,7 +31,8 @@ class IgclapsSettings:
     @property
     def recipe(self) -> IgclapsRecipe:
         options = asdict(self)
-        del options["given_n_neighbors"]
+        if options.pop("given_n_neighbors") is not None:
+            options["graph_widening"] = 1
         return replace(RECIPES[options.pop("flavor")], **options)
 
     def fit(
@@ -63,28 +61,29 @@ class IgclapsSettings:
             cells: EmbeddedCells = embedded(
                 self.given_n_neighbors or recipe.neighbors_for(data.expression.n_cells, count)
             )
-            rng, start, threshold = np.random.default_rng(seed), None, None
-            if recipe.taxonomy is not None:
-                leaves = Leaves.find(cells, recipe.taxonomy, count or 2, rng)
-                draft = draft_taxonomy(leaves, recipe.taxonomy.rule, count, resolution or 1)
-                start, threshold = draft.labels, draft.taxonomy.threshold
-            learned = learn(cells, recipe, start, count, truth=truth, device=on_device, rng=rng)
+            rng = np.random.default_rng(seed)
+            learned = learn(
+                cells, recipe, count, resolution or 1, truth=truth, device=on_device, rng=rng
+            )
+            is_relinked = recipe.from_components and cells.given_graph is None
             return Clustering(
-                cells=cells,
-                leaves=learned.labels,
-                taxonomy=Taxonomy(np.arange(learned.labels.max() + 1), threshold=threshold),
-                embedding=learned.embedding,
-                start=start,
+                cells=learned.cells,
+                leaves=learned.leaves,
+                taxonomy=learned.taxonomy,
+                embedding=learned.embedded.components,
+                start=learned.drafted,
                 make_model=partial(
                     IgclapsModel,
-                    architecture=recipe.architecture,
+                    architecture=learned.architecture,
                     first_layer=learned.first_layer,
                     weights=learned.weights,
-                    sample_inputs=learned.inputs[cells.sample],
+                    sample_inputs=learned.sample_inputs,
                     sample_context=learned.context[cells.sample],
+                    n_attended=cells.n_neighbors if is_relinked else None,
                 ),
                 tables={"history": pd.DataFrame(learned.history).rename_axis("epoch")},
                 context=learned.context if learned.context.size else None,
+                relinked=Relinked(learned.embedded, learned.attention) if is_relinked else None,
             )
 
         if len(counts) == 1:

@@ -2,34 +2,48 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from scipy import sparse
 from scipy.sparse.linalg import eigsh
-from sklearn.cluster import KMeans
 from sklearn.metrics import adjusted_rand_score
 
 from .._embedding.cells import EmbeddedCells
-from .._sparse import row_sums
-from .._taxonomy.levels import order_by_size
+from .._graph.communities import find_communities
+from .._graph.weights import Graph
+from .._model.sample import SampleIndex
+from .._sparse import as_csr, row_sums
+from .._taxonomy.draft import Draft, draft_taxonomy
+from .._taxonomy.leaves import Leaves
+from .._taxonomy.levels import Taxonomy
 from .first_layer import FirstLayer
-from .masking import MaskedComponents, MaskedGenes, MaskedSparseGenes
+from .gene_weights import FreeWeights, ScaledLoadings
+from .heads import Head, label_by_leaves, label_by_outputs
+from .masking import MaskedGenes, MaskedSparseGenes
 from .network import Network
-from .recipe import IgclapsRecipe
+from .recipe import Architecture, IgclapsRecipe
 from .runtime import torch_session
 from .sampling import Sampler
 from .training import Trainer
+from .whitening import whitened
 
 
 @dataclass(frozen=True)
 class Learned:
-    labels: np.ndarray
-    embedding: np.ndarray
+    #: In the components that the network starts from, and at its output.
+    cells: EmbeddedCells
+    embedded: EmbeddedCells
+    #: Cells by sampled cells: the neighbours that the network attends to.
+    attention: sparse.csr_matrix
+    leaves: np.ndarray
+    taxonomy: Taxonomy
+    #: The sample's clusters before the head had its word, if the tree chose them.
+    drafted: np.ndarray | None
     context: np.ndarray
-    #: Each cell's input to the network.
-    inputs: np.ndarray
+    sample_inputs: np.ndarray
+    architecture: Architecture
     first_layer: FirstLayer
     weights: dict[str, np.ndarray]
     history: dict[str, np.ndarray]
@@ -38,66 +52,133 @@ class Learned:
 def learn(
     cells: EmbeddedCells,
     recipe: IgclapsRecipe,
-    start: np.ndarray | None,
-    asked_for: int | None,
+    count: int | None,
+    resolution: float,
     *,
     truth: np.ndarray | None,
     device: torch.device,
     rng: np.random.Generator,
 ) -> Learned:
-    """With no count ``asked_for``, a starting cluster that ends up empty is dropped."""
-    n_clusters = (asked_for or 1) if start is None else int(start.max()) + 1
-    sample, context = cells.sample, _context(cells, recipe, rng)
-    seed = int(rng.integers(2**31))
-    with torch_session(device, seed):
-        shape, logged, own_context = recipe.architecture, cells.sample_logged, context[sample]
-        masked: MaskedGenes | MaskedComponents
-        if recipe.train_gene_weights:
-            kind = MaskedSparseGenes if device.type == "cpu" else MaskedGenes
-            masked = kind(logged, own_context, shape, recipe.mask_rate)
-        else:
-            masked = MaskedComponents(
-                logged, own_context, cells.projection, shape, recipe.mask_rate, rng
-            )
-        network = Network(shape, n_clusters).to(device)
-        truth = None if truth is None else truth[sample]
+    seed, sample, shape = int(rng.integers(2**31)), cells.sample, recipe.architecture
+    groups = None
+    if recipe.from_components:
+        groups, cells = find_communities(cells.affinities, 1, rng), whitened(cells)
+        shape = shape.holding(cells.components.shape[1])
+    attention, context = _attention(cells, recipe), _context(cells, recipe, rng)
+    edges, truth = as_csr(attention[sample]), None if truth is None else truth[sample]
 
-        def assign(embedding: np.ndarray) -> np.ndarray:
-            if not recipe.cluster_head:
-                _set_head_by_k_means(network, embedding, seed)
-            head = network.cluster_head
-            return embedding @ head.weight.numpy(force=True).T + head.bias.numpy(force=True)
+    with torch_session(device, seed):
+        masked = _first_layer(cells, context[sample], recipe, shape, device)
+        network = Network(shape, count or 1).to(device)
+
+        def embed_sample() -> tuple[np.ndarray, np.ndarray]:
+            """The first layer's output, and the embedding."""
+            layer = masked.export(shape.n_encoders)
+            inputs = layer.of_genes(cells.sample_logged) + layer.of_context(context[sample])
+            return inputs, network.embed(inputs, inputs, edges)
+
+        def head_for(embedding: np.ndarray) -> Head:
+            if recipe.cluster_head:
+                return network.head
+            return Head.of_k_means(embedding, count or 1, seed)
+
+        def draft_of(inputs: np.ndarray, embedded: EmbeddedCells) -> Draft:
+            return _draft(inputs, embedded, recipe, count, resolution, seed)
 
         def score() -> float:
+            """Of the sample's clusters, were training to stop here."""
             assert truth is not None
-            layer = masked.export()
-            inputs = layer.of_genes(logged) + layer.of_context(own_context)
-            labels = assign(network.embed(inputs, inputs, cells.edges)).argmax(axis=1)
+            inputs, embedding = embed_sample()
+            if recipe.taxonomy is None:
+                labels = head_for(embedding).choose(embedding)
+            else:
+                alone = replace(cells, sample=np.arange(len(sample)))
+                labels = draft_of(inputs, _placed_at(embedding, alone, recipe)).labels
             return adjusted_rand_score(truth[truth >= 0], labels[truth >= 0])
 
-        sampler = Sampler(cells.edges, cells.components[sample], device)
-        start_on, truth_on = (
-            None if labels is None else torch.tensor(labels, dtype=torch.int64, device=device)
-            for labels in (start, truth)
-        )
-        history = Trainer(recipe, masked.to(device), network, sampler, start_on, truth_on).train(
-            score
-        )
-        first_layer = masked.export()
-        inputs = first_layer(cells.expression, context)
-        embedding = network.embed(inputs, inputs, cells.graph.distances)
-        logits = assign(embedding)
+        if groups is not None:
+            network.start_as_average()
+            network.head = Head.of_groups(embed_sample()[1], groups)
+        trainer = Trainer(recipe, masked, network, Sampler(edges, device))
+        history = trainer.train(groups, truth, score)
 
-    labels = logits.argmax(axis=1)
-    weights = network.weights()
-    if asked_for is not None:
-        _fill_empty_clusters(labels, logits, weights["cluster_head.bias"])
-    order = order_by_size(labels, n_clusters)[: len(np.unique(labels))]
-    rank = np.zeros(n_clusters, int)
-    rank[order] = np.arange(len(order))
-    for name in ("cluster_head.weight", "cluster_head.bias"):
-        weights[name] = weights[name][order]
-    return Learned(rank[labels], embedding, context, inputs, first_layer, weights, history)
+        first_layer = masked.export(shape.n_encoders)
+        inputs = first_layer(cells.expression, context)
+        embedding = network.embed(inputs, inputs[sample], attention)
+        embedded, draft = _placed_at(embedding, cells, recipe), None
+        if recipe.taxonomy is None:
+            network.head, leaves, taxonomy = label_by_outputs(head_for(embedding), embedding)
+        else:
+            draft = draft_of(inputs[sample], embedded)
+            network.head = Head.of_groups(embedding[sample], draft.leaves)
+            if recipe.cluster_head:
+                trainer.teach_head(draft.leaves)
+            network.head, leaves, taxonomy = label_by_leaves(
+                network.head, embedding, sample, draft, exact_count=count is not None
+            )
+    return Learned(
+        cells=cells,
+        embedded=embedded,
+        attention=attention,
+        leaves=leaves,
+        taxonomy=taxonomy,
+        drafted=None if draft is None else draft.labels,
+        context=context,
+        sample_inputs=inputs[sample],
+        architecture=shape,
+        first_layer=first_layer,
+        weights=network.weights(),
+        history=history,
+    )
+
+
+def _placed_at(embedding: np.ndarray, cells: EmbeddedCells, recipe: IgclapsRecipe) -> EmbeddedCells:
+    n_neighbors = int(recipe.graph_widening * cells.n_neighbors)
+    return replace(cells, components=embedding, n_neighbors=n_neighbors)
+
+
+def _draft(
+    inputs: np.ndarray,
+    embedded: EmbeddedCells,
+    recipe: IgclapsRecipe,
+    count: int | None,
+    resolution: float,
+    seed: int,
+) -> Draft:
+    """On the embedding's graph, but with distances taken in the first layer's output, ``inputs``.
+
+    Attention draws neighbours together, which would open gaps where the cells have none.
+    """
+    assert recipe.taxonomy is not None
+    graph = Graph(embedded.edges, embedded.edges, embedded.n_neighbors, "binary")
+    sampled = replace(
+        embedded, components=inputs.mean(axis=1), sample=np.arange(len(inputs)), given_graph=graph
+    )
+    found = Leaves.find(sampled, recipe.taxonomy, count or 2, np.random.default_rng(seed))
+    return draft_taxonomy(found, recipe.taxonomy.rule, count, resolution)
+
+
+def _attention(cells: EmbeddedCells, recipe: IgclapsRecipe) -> sparse.csr_matrix:
+    if cells.given_graph is not None or not recipe.from_components:
+        return as_csr(cells.graph.distances)
+    index = SampleIndex.of(cells.components[cells.sample])
+    return index.nearest_others(cells.components, cells.n_neighbors).edges(len(cells.sample))
+
+
+def _first_layer(
+    cells: EmbeddedCells,
+    context: np.ndarray,
+    recipe: IgclapsRecipe,
+    shape: Architecture,
+    device: torch.device,
+) -> MaskedGenes:
+    weights: FreeWeights | ScaledLoadings
+    if recipe.from_components:
+        centre, weights = cells.projection.mean, ScaledLoadings(cells, shape)
+    else:
+        centre, weights = None, FreeWeights(len(cells.genes), context.shape[1], shape)
+    kind = MaskedSparseGenes if device.type == "cpu" else MaskedGenes
+    return kind(cells.sample_logged, context, centre, weights, recipe.mask_rate).to(device)
 
 
 def _context(cells: EmbeddedCells, recipe: IgclapsRecipe, rng: np.random.Generator) -> np.ndarray:
@@ -119,23 +200,3 @@ def _laplacian_vectors(
         scale @ graph @ scale, count, which="LA", v0=rng.random(graph.shape[0]), tol=1e-4
     )[1]
     return vectors[:, -2::-1]
-
-
-def _set_head_by_k_means(network: Network, embedding: np.ndarray, seed: int) -> None:
-    """The nearest centre is the largest of linear scores, so k-means fits in the same head."""
-    head = network.cluster_head
-    centres = (
-        KMeans(head.out_features, n_init=10, random_state=seed).fit(embedding).cluster_centers_
-    )
-    head.load_state_dict(
-        {"weight": torch.tensor(centres), "bias": torch.tensor(-(centres**2).sum(axis=1) / 2)}
-    )
-
-
-def _fill_empty_clusters(labels: np.ndarray, logits: np.ndarray, bias: np.ndarray) -> None:
-    """Raise the bias of each cluster that wins no cell, until it wins its nearest."""
-    for cluster in np.setdiff1d(np.arange(logits.shape[1]), labels):
-        shortfall = logits.max(axis=1) - logits[:, cluster]
-        shortfall[np.bincount(labels)[labels] == 1] = np.inf
-        labels[shortfall.argmin()] = cluster
-        bias[cluster] += shortfall.min() + 1e-4

@@ -1,130 +1,143 @@
-"""The first layer during training: two masked views of each cell."""
+"""The first layer during training: masked views of the cells."""
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 import torch
+from numba import njit
 from scipy import sparse
 from torch import Tensor, nn
-from torch.nn.functional import dropout, embedding_bag
 
-from .._expression.components import Projection
-from .._sparse import product, with_values
+from .._sparse import as_csr, product
 from .first_layer import FirstLayer
-from .recipe import Architecture
+from .gene_weights import FreeWeights, ScaledLoadings
 
-_MASKS = 8
-
-
-def _array(tensor: Tensor) -> np.ndarray:
-    return np.ascontiguousarray(tensor.detach().cpu().numpy())
+# A mask is a window on one long random sequence, which spares a random number for every value.
+_WINDOWS = 2**16
+# With a centre, each mask costs a dense product, so the cells of a view share this many.
+_SHARED_MASKS = 16
 
 
 class MaskedGenes(nn.Module):
-    """Learned gene weights, on dense values. No shape depends on a mask, so a GPU never waits."""
+    """On dense values. No shape depends on a mask, so a GPU never waits.
+
+    A masked value becomes the gene's ``centre``, or zero, and the others move further from it.
+    """
 
     values: Tensor
     context: Tensor
-
-    def __init__(
-        self, values: sparse.csr_matrix, context: np.ndarray, shape: Architecture, mask_rate: float
-    ) -> None:
-        super().__init__()
-        self.mask_rate = mask_rate
-        self._hold(values)
-        self.register_buffer("context", torch.tensor(context))
-
-        def weights(inputs: int) -> nn.Parameter:
-            uniform = 2 * torch.rand(shape.n_encoders, inputs, shape.width) - 1
-            return nn.Parameter(uniform / max(inputs, 1) ** 0.5)
-
-        self.gene_weights = weights(values.shape[1])
-        self.context_weights = weights(context.shape[1])
-        self.bias = nn.Parameter(torch.zeros(shape.n_encoders, shape.width))
-
-    def _hold(self, values: sparse.csr_matrix) -> None:
-        self.register_buffer("values", torch.tensor(values.toarray()))
-
-    def forward(self, cells: Tensor, encoder: int) -> Tensor:
-        mapped = dropout(self.values, self.mask_rate) @ self.gene_weights[encoder]
-        return self._with_context(mapped, self.context, encoder).index_select(0, cells)
-
-    def _with_context(self, mapped: Tensor, context: Tensor, encoder: int) -> Tensor:
-        return mapped + context @ self.context_weights[encoder] + self.bias[encoder]
-
-    def export(self) -> FirstLayer:
-        genes, context = (w.transpose(0, 1) for w in (self.gene_weights, self.context_weights))
-        return FirstLayer(_array(genes), _array(context), _array(self.bias))
-
-
-class MaskedSparseGenes(MaskedGenes):
-    """The same for a CPU. Masking a zero changes nothing, so only non-zero values are read."""
-
-    indptr: Tensor
-    genes: Tensor
-
-    def _hold(self, values: sparse.csr_matrix) -> None:
-        self.register_buffer("indptr", torch.tensor(values.indptr, dtype=torch.int64))
-        self.register_buffer("genes", torch.tensor(values.indices, dtype=torch.int64))
-        self.register_buffer("values", torch.tensor(values.data / np.float32(1 - self.mask_rate)))
-
-    def forward(self, cells: Tensor, encoder: int) -> Tensor:
-        cells, back = cells.unique(return_inverse=True)
-        starts = self.indptr[cells]
-        lengths = self.indptr[cells + 1] - starts
-        offsets = lengths.cumsum(0) - lengths
-        shifts = (starts - offsets).repeat_interleave(lengths)
-        kept = (torch.rand(len(shifts), device=cells.device) < 1 - self.mask_rate).nonzero()[:, 0]
-        entries = kept + shifts[kept]
-        mapped = embedding_bag(
-            self.genes[entries],
-            self.gene_weights[encoder],
-            torch.searchsorted(kept, offsets),
-            mode="sum",
-            per_sample_weights=self.values[entries],
-        )
-        return self._with_context(mapped, self.context[cells], encoder).index_select(0, back)
-
-
-class MaskedComponents(nn.Module):
-    """A learned map after a fixed projection, which lets the masks be applied once, in advance."""
-
-    bank: Tensor
+    centre: Tensor | None
+    sequence: Tensor
 
     def __init__(
         self,
         values: sparse.csr_matrix,
         context: np.ndarray,
-        projection: Projection,
-        shape: Architecture,
+        centre: np.ndarray | None,
+        weights: FreeWeights | ScaledLoadings,
         mask_rate: float,
-        rng: np.random.Generator,
     ) -> None:
         super().__init__()
-        whole = projection(values) + (context if context.size else 0)
-        self.projection, self.has_context = projection, bool(context.size)
-        self.scale = 1 / max(float(np.sqrt(np.mean(whole**2))), 1e-12)
-        keep, bank = 1 - mask_rate, []
-        for _ in range(_MASKS):
-            change = (rng.random(values.nnz, np.float32) < keep) / np.float32(keep) - 1
-            bank.append(
-                whole + product(with_values(values, values.data * change), projection.loadings)
-            )
-        self.register_buffer("bank", torch.tensor(np.stack(bank, axis=1) * self.scale).float())
-        self.maps = nn.ModuleList(
-            nn.Linear(whole.shape[1], shape.width) for _ in range(shape.n_encoders)
-        )
+        self.weights, self.n_genes = weights, values.shape[1]
+        self._hold(values)
+        self.register_buffer("context", torch.tensor(context))
+        self.register_buffer("centre", None if centre is None else torch.tensor(centre))
+        is_kept = torch.rand(_WINDOWS + self.n_genes) >= mask_rate
+        self.register_buffer("sequence", is_kept / (1 - mask_rate))
 
     def forward(self, cells: Tensor, encoder: int) -> Tensor:
-        rows = cells * _MASKS + torch.randint_like(cells, _MASKS)
-        return self.maps[encoder](self.bank.flatten(0, 1).index_select(0, rows))
+        genes, context, bias = self.weights(encoder)
+        n_cells, device = len(self.context), cells.device
+        if self.centre is None:
+            windows = torch.randint(_WINDOWS, (n_cells,), device=device)
+        else:
+            shared = torch.randint(_WINDOWS, (_SHARED_MASKS,), device=device)
+            places = torch.randint(_SHARED_MASKS, (n_cells,), device=device)
+            windows, centres = shared[places], (self._masks(shared) * self.centre) @ genes
+            bias = bias - centres.index_select(0, places[cells])
+        unmasked = torch.addmm(bias, self.context.index_select(0, cells), context)
+        return self._product(cells, windows, genes) + unmasked
 
-    def export(self) -> FirstLayer:
-        state = {name: _array(tensor) for name, tensor in self.maps.state_dict().items()}
-        encoders = range(len(self.maps))
-        maps = np.stack([state[f"{e}.weight"].T for e in encoders], axis=1) * np.float32(self.scale)
-        genes = np.tensordot(self.projection.loadings, maps, 1)
-        bias = np.stack([state[f"{e}.bias"] for e in encoders])
-        bias -= np.tensordot(self.projection.mean, genes, 1)
-        bias += np.tensordot(self.projection.origin, maps, 1)
-        return FirstLayer(genes, maps if self.has_context else maps[:0], bias)
+    def export(self, n_encoders: int) -> FirstLayer:
+        each = zip(*map(self.weights, range(n_encoders)), strict=True)
+        genes, context, bias = (torch.stack(parts, dim=-2).numpy(force=True) for parts in each)
+        if self.centre is not None:
+            bias = bias - np.tensordot(self.centre.numpy(force=True), genes, 1)
+        return FirstLayer(genes, context, bias)
+
+    def _masks(self, windows: Tensor) -> Tensor:
+        return self.sequence.unfold(0, self.n_genes, 1)[windows]
+
+    def _hold(self, values: sparse.csr_matrix) -> None:
+        self.register_buffer("values", torch.tensor(values.toarray()))
+
+    def _product(self, cells: Tensor, windows: Tensor, genes: Tensor) -> Tensor:
+        return (self.values[cells] * self._masks(windows[cells])) @ genes
+
+
+class MaskedSparseGenes(MaskedGenes):
+    """The same for a CPU, where only the non-zero values that a mask keeps are multiplied."""
+
+    def _hold(self, values: sparse.csr_matrix) -> None:
+        self.rows = as_csr(values)
+
+    def _product(self, cells: Tensor, windows: Tensor, genes: Tensor) -> Tensor:
+        cells, back = cells.unique(return_inverse=True)
+        rows, tensors = self.rows, (cells, windows, self.sequence)
+        kept = _masked_rows(rows.indptr, rows.indices, rows.data, *(t.numpy() for t in tensors))
+        masked = sparse.csr_matrix(kept, shape=(len(cells), self.n_genes))
+        return _SparseProduct.apply(masked, genes).index_select(0, back)
+
+
+class _SparseProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, rows: sparse.csr_matrix, weights: Tensor) -> Tensor:
+        context.rows = rows
+        return torch.from_numpy(product(rows, weights.numpy(force=True)))
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
+        rows, by_cell = context.rows, gradients[0].contiguous().numpy()
+        by_gene = np.zeros((rows.shape[1], by_cell.shape[1]), np.float32)
+        _add_to_genes(rows.indptr, rows.indices, rows.data, by_cell, by_gene)
+        return None, torch.from_numpy(by_gene)
+
+
+@njit(cache=True, nogil=True)
+def _masked_rows(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    cells: np.ndarray,
+    windows: np.ndarray,
+    sequence: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    most = (indptr[cells + 1] - indptr[cells]).sum()
+    values, genes = np.empty(most, np.float32), np.empty(most, np.int32)
+    ends, count = np.zeros(len(cells) + 1, np.int32), np.uint64(0)
+    for row, cell in enumerate(cells):
+        mask = sequence[windows[cell] :]
+        # Every entry is written and only the kept ones are counted: a branch would be a coin toss.
+        for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
+            factor = mask[np.uint32(indices[entry])]
+            values[count], genes[count] = data[entry] * factor, indices[entry]
+            count += np.uint64(factor > 0)
+        ends[row + 1] = count
+    return values[:count], genes[:count], ends
+
+
+@njit(cache=True, nogil=True, fastmath={"contract"})
+def _add_to_genes(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    by_cell: np.ndarray,
+    by_gene: np.ndarray,
+) -> None:
+    for row in range(len(by_cell)):
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            gene, value = np.uint32(indices[entry]), data[entry]
+            for column in range(by_cell.shape[1]):
+                by_gene[gene, column] += value * by_cell[row, column]

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
-from scipy.special import logsumexp
 
 from .._expression.matrix import Expression
 from .._graph.neighbors import Neighbors
@@ -18,6 +17,7 @@ from .._model.model import Model
 from .._model.sample import SampleIndex
 from .._sparse import as_csr
 from .first_layer import FirstLayer
+from .heads import Head
 from .recipe import Architecture
 
 if TYPE_CHECKING:
@@ -35,6 +35,12 @@ class IgclapsModel(Model):
     #: For the sample: the first layer's output, and its input besides the genes.
     sample_inputs: np.ndarray
     sample_context: np.ndarray
+    #: The sampled cells that each cell attends to. None if it attends to the fit's own graph.
+    n_attended: int | None
+
+    @property
+    def has_attention_graph(self) -> bool:
+        return self.n_attended is not None
 
     @property
     def context_width(self) -> int:
@@ -49,15 +55,11 @@ class IgclapsModel(Model):
         with torch_session(on_device):
             yield Network.load(self.architecture, self.weights, on_device)
 
-    def logits(self, embedding: np.ndarray, of_leaf: np.ndarray) -> np.ndarray:
-        """Cells by groups. A group's logit is the log-sum-exp of its leaves'."""
-        weight, bias = self.weights["cluster_head.weight"], self.weights["cluster_head.bias"]
-        logits, groups = embedding @ weight.T + bias, range(of_leaf.max() + 1)
-        return np.stack([logsumexp(logits[:, of_leaf == g], axis=1) for g in groups], axis=1)
-
     def margin(self, cell: CellsToExplain, of_leaf: np.ndarray, against: int | None) -> CellMargin:
         if against is None:
-            against = runner_up(self.logits(cell.embedding, of_leaf)[0], of_leaf[cell.leaves[0]])
+            head = Head(self.weights["cluster_head.weight"], self.weights["cluster_head.bias"])
+            logits = head.group_logits(cell.embedding, of_leaf)[0]
+            against = runner_up(logits, of_leaf[cell.leaves[0]])
         found = self.attribute(cell, of_leaf, against, device="cpu")
         own, neighbors = found.total([0], slice(1)), found.total([0], slice(1, None))
         other = {"baseline": (float(found.baseline_scores[0]), False)}
@@ -93,12 +95,13 @@ class IgclapsModel(Model):
         projection, layer, context = self.projection, self.first_layer, self.sample_context
         widen, filler = self.genes.chosen_reader(present, projection.mean)
         shift, filled = filler @ projection.loadings, layer.of_genes(as_csr(filler[None]))
-        index = SampleIndex.of(self.sample.uncorrected)
+        index, count = SampleIndex.of(self.sample.uncorrected), self.n_attended
 
         # This part runs on threads or on Dask's workers, so it keeps clear of torch.
         def read(logged: sparse.csr_matrix) -> tuple[np.ndarray, ...]:
             logged = widen(logged)
-            near = index.nearest(projection(logged) + shift)
+            points = projection(logged) + shift
+            near = index.nearest(points) if count is None else index.nearest_others(points, count)
             borrowed = layer.of_context(context[near.indices].mean(axis=1))
             return layer.of_genes(logged) + filled + borrowed, near.indices, near.similarities
 

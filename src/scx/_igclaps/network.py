@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import cast
 
 import numpy as np
 import torch
 from scipy import sparse
 from torch import Tensor, nn
-from torch.nn.functional import elu
+from torch.nn.functional import dropout, elu
 from torch_geometric.nn import TransformerConv
 
 from .._progress import progress
-from .._threads import blocks, thread_map
+from .._threads import blocks
+from .heads import Head
 from .recipe import Architecture
+from .runtime import map_on
 
 _EDGES_PER_BLOCK = 16_384
+_SHRUNK = 4
 
 
 class GraphTransformer(nn.Module):
@@ -36,20 +38,36 @@ class GraphTransformer(nn.Module):
         """``edges`` holds rows of ``neighbors`` above the rows of ``cells`` that attend to them."""
         return self._after_attention(cells, self.attention((neighbors, cells), edges))
 
-    def of_stars(self, stars: Tensor, present: Tensor) -> Tensor:
-        """The same in evaluation mode, for rows that hold a cell and then its ``present`` nodes.
+    def of_stars(self, cells: Tensor, neighbors: Tensor, present: Tensor | None = None) -> Tensor:
+        """The same, where each cell has a row of ``neighbors``, or of those ``present``.
 
         Folding the key and value maps into the query and the sum spares a product per edge.
         """
-        layer, cells = self.attention, stars[:, 0]
+        layer = self.attention
         shape = (layer.heads, layer.out_channels)
         keys, values = (lin.weight.unflatten(0, shape) for lin in (layer.lin_key, layer.lin_value))
         queries = layer.lin_query(cells).unflatten(1, shape) / layer.out_channels**0.5
-        scores = torch.einsum("bhc,hcd->bhd", queries, keys) @ stars.mT
-        shares = (scores - 1e9 * ~present[:, None]).softmax(dim=2)
-        mixed = torch.einsum("bhd,hcd->bhc", shares @ stars, values).flatten(1)
-        attended = (mixed + layer.lin_value.bias) * present.any(dim=1, keepdim=True)
-        return self._after_attention(cells, attended + layer.lin_skip(cells))
+        scores = torch.einsum("bhc,hcd->bhd", queries, keys) @ neighbors.mT
+        if present is None:
+            shares = scores.softmax(dim=2)
+        else:
+            shares = (scores - 1e9 * ~present[:, None]).softmax(dim=2) * present[:, None]
+        shares = dropout(shares, layer.dropout, self.training)
+        mixed = torch.einsum("bhd,hcd->bhc", shares @ neighbors, values)
+        mixed = mixed + shares.sum(dim=2, keepdim=True) * layer.lin_value.bias.unflatten(0, shape)
+        return self._after_attention(cells, mixed.flatten(1) + layer.lin_skip(cells))
+
+    @torch.no_grad()
+    def start_as_average(self) -> None:
+        """Make the output the sum of a cell and the mean of its neighbours, or nearly so."""
+        layer = self.attention
+        silent = (layer.lin_key, layer.lin_skip, self.feed_forward[-1])
+        for part in (*silent, layer.lin_value, self.output):
+            for weights in part.parameters():
+                weights.zero_()
+        # Small values pass through the ELU almost unchanged.
+        layer.lin_value.weight.fill_diagonal_(1 / _SHRUNK)
+        self.output.weight.fill_diagonal_(_SHRUNK)
 
     def _after_attention(self, cells: Tensor, attended: Tensor) -> Tensor:
         hidden = self.first_norm(cells + self.output(elu(attended)))
@@ -73,6 +91,26 @@ class Network(nn.Module):
         network.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
         return network.to(device).eval().requires_grad_(False)
 
+    @property
+    def head(self) -> Head:
+        """The cluster head. A new one may have another number of outputs."""
+        layer = self.cluster_head
+        return Head(layer.weight.numpy(force=True), layer.bias.numpy(force=True))
+
+    @head.setter
+    def head(self, head: Head) -> None:
+        n_outputs, width = head.weight.shape
+        layer = nn.Linear(width, n_outputs, device=self.cluster_head.weight.device)
+        layer.load_state_dict({name: torch.tensor(array) for name, array in vars(head).items()})
+        self.cluster_head = layer
+
+    def encoder(self, view: int) -> GraphTransformer:
+        return cast("GraphTransformer", self.encoders[view])
+
+    def start_as_average(self) -> None:
+        for view in range(len(self.encoders)):
+            self.encoder(view).start_as_average()
+
     def weights(self) -> dict[str, np.ndarray]:
         return {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
 
@@ -86,9 +124,11 @@ class Network(nn.Module):
 
     def of_stars(self, stars: Tensor, present: Tensor) -> Tensor:
         """The same, for rows that hold a cell and then its ``present`` nodes."""
-        encoders = cast("Iterable[GraphTransformer]", self.encoders)
-        pairs = zip(encoders, stars.unbind(dim=2), strict=True)
-        return torch.stack([encoder.of_stars(view, present) for encoder, view in pairs]).mean(dim=0)
+        views = [
+            self.encoder(view).of_stars(nodes[:, 0], nodes, present)
+            for view, nodes in enumerate(stars.unbind(dim=2))
+        ]
+        return torch.stack(views).mean(dim=0)
 
     def embed(
         self, cells: np.ndarray, neighbors: np.ndarray, graph: sparse.csr_matrix
@@ -107,7 +147,7 @@ class Network(nn.Module):
         parts = blocks(n_cells, max(1, _EDGES_PER_BLOCK * n_cells // max(graph.nnz, n_cells)))
         self.eval()
         embedding = np.vstack(
-            list(progress(thread_map(of_block, parts), "embedding cells", len(parts)))
+            list(progress(map_on(device, of_block, parts), "embedding cells", len(parts)))
         )
         self.train(training)
         return embedding

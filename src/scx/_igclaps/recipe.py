@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from .._embedding.recipe import PAPER_LIMIT, EmbeddingRecipe, default_neighbors
 from .._taxonomy.leaves import TaxonomyRecipe
@@ -11,56 +12,73 @@ from .._taxonomy.leaves import TaxonomyRecipe
 
 @dataclass(frozen=True)
 class Architecture:
-    width: int = 32
+    width: int = 64
     heads: int = 4
-    head_width: int = 8
-    instance_width: int = 16
+    head_width: int = 16
+    instance_width: int = 32
     attention_dropout: float = 0.0
     #: One encoder for both views, or one each.
     n_encoders: int = 1
+
+    def holding(self, n_components: int) -> Architecture:
+        """Wide enough to pass that many components through a layer norm, which takes away one."""
+        head_width = max(self.head_width, n_components // self.heads + 1)
+        return replace(self, width=self.heads * head_width, head_width=head_width)
+
+
+class Rates(NamedTuple):
+    """Adam's learning rates.
+
+    The instance head is fast, so that it, not the embedding, drops what the loss has no use for.
+    """
+
+    first_layer: float = 2e-2
+    encoders: float = 1e-3
+    instance_head: float = 1e-2
+    cluster_head: float = 1e-2
 
 
 @dataclass(frozen=True)
 class IgclapsRecipe:
     embedding: EmbeddingRecipe = field(default_factory=EmbeddingRecipe)
-    #: None trains from random weights.
+    #: Builds the tree on the learned embedding. With None, the head's outputs are the clusters.
     taxonomy: TaxonomyRecipe | None = field(default_factory=TaxonomyRecipe)
     neighbors_for: Callable[[int, int | None], int] = default_neighbors
+    #: The graph on the embedding has this many times the neighbours that a cell attends to.
+    #: Cells that share neighbours lie close there, so a graph as narrow would fall into clumps.
+    graph_widening: float = 1.5
     architecture: Architecture = field(default_factory=Architecture)
-    #: Learn the map from genes, or only a map from their fixed components.
-    train_gene_weights: bool = False
+    #: Start as the components, averaged over neighbours, and not from random weights.
+    from_components: bool = True
     laplacian_vectors: int = 0
     mask_rate: float = 0.5
-    sampled_neighbors: int = 5
-    #: Take each cell's nearest in the batch as its edges there. None uses the graph's edges.
-    nearest_in_batch: int | None = 5
+    sampled_neighbors: int = 3
+    #: The second view is of a cell this many edges away. With 0, the batch's edges are positives.
+    view_hops: int = 2
 
-    temperature: float = 0.5
+    temperature: float = 0.2
     cluster_temperature: float = 0.5
-    #: The weight of the term that holds the clusters' sizes, within the cluster loss.
-    size_weight: float = 1.0
-    #: Added to each share inside that term's logarithm, which lets a needless cluster empty.
+    #: Added to each share inside the size term's logarithm, which lets a needless cluster empty.
     size_floor: float = 0.0
-    #: Judge an edge by its ends' logits, not by their smoothed assignments.
-    sample_by_logits: bool = False
-    instance_weight: float = 0.5
+    #: More of the cluster loss would draw the embedding onto the head's first clusters.
+    instance_weight: float = 0.95
     positive_threshold: float = 0.5
     adaptive_sampling: bool = True
     neighbor_positives: bool = True
     cluster_head: bool = True
-    #: Contrast the clusters after averaging each cell with its neighbours in the batch.
-    smooth_clusters: bool = False
 
-    #: Steps that teach the cluster head the starting partition, before contrastive training.
-    warm_up_steps: int = 60
     #: None trains for about ``steps`` steps, whatever the number of cells.
     epochs: int | None = None
-    steps: int = 200
+    steps: int = 100
     batch_size_for: Callable[[int], int] = lambda n_cells: 256
-    learning_rate: float = 3e-3
-    weight_decay: float = 1e-4
+    rates: Rates = field(default_factory=Rates)
+    slow_down: bool = True
+    weight_decay: float = 0.0
     #: Clear the gradients once an epoch, not after each step.
     accumulate_gradients: bool = False
+    #: Steps that teach the cluster head the tree's leaves, after contrastive training.
+    head_steps: int = 40
+    head_rate: float = 1e-2
 
 
 def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:
@@ -88,19 +106,22 @@ RECIPES = {
         ),
         taxonomy=None,
         neighbors_for=_paper_neighbors,
-        architecture=Architecture(head_width=32, attention_dropout=0.5, n_encoders=2),
-        train_gene_weights=True,
+        architecture=Architecture(
+            width=32, head_width=32, instance_width=16, attention_dropout=0.5, n_encoders=2
+        ),
+        from_components=False,
         laplacian_vectors=20,
-        nearest_in_batch=None,
+        sampled_neighbors=5,
+        view_hops=0,
+        temperature=0.5,
         cluster_temperature=1,
-        size_weight=0.5,
         size_floor=0.01,
-        sample_by_logits=True,
-        smooth_clusters=True,
-        accumulate_gradients=True,
-        warm_up_steps=0,
+        instance_weight=0.5,
         epochs=500,
         batch_size_for=_paper_batch_size,
-        learning_rate=1e-3,
+        rates=Rates(1e-3, 1e-3, 1e-3, 1e-3),
+        slow_down=False,
+        weight_decay=1e-4,
+        accumulate_gradients=True,
     ),
 }

@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from threading import RLock
+from typing import TypeVar
 
 import torch
+
+from .._threads import thread_map
+
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 # Torch's layers draw from one generator for the whole process, so threads take turns.
 _one_at_a_time = RLock()
@@ -22,6 +28,13 @@ def resolve_device(device: str | None) -> torch.device:
             f"device={device!r} is not available ({str(error).splitlines()[0][:120]}). "
             "Pass device='cpu', or install a build of torch for that GPU."
         ) from None
+
+
+def map_on(
+    device: torch.device, function: Callable[[_Item], _Result], items: Iterable[_Item]
+) -> Iterator[_Result]:
+    """On the thread pool for a CPU only. A GPU gains nothing from it, and Apple's can crash."""
+    return thread_map(function, items) if device.type == "cpu" else map(function, items)
 
 
 @contextmanager

@@ -8,20 +8,15 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .._graph.neighbors import unit_rows
-
 
 class Sampler:
-    def __init__(
-        self, graph: sparse.csr_matrix, components: np.ndarray, device: torch.device
-    ) -> None:
+    def __init__(self, graph: sparse.csr_matrix, device: torch.device) -> None:
         n, degrees = graph.shape[0], np.diff(graph.indptr)
         # A row per cell, padded with the cell itself.
         table = np.repeat(np.arange(n)[:, None], max(degrees.max(), 1), axis=1)
         table[np.arange(table.shape[1]) < degrees[:, None]] = graph.indices
         self.table = torch.from_numpy(table).to(device)
         self.degrees = torch.from_numpy(degrees).to(device)
-        self.directions = torch.from_numpy(unit_rows(components)).to(device)
 
     def neighbors(self, cells: Tensor, count: int) -> Tensor:
         """``count`` neighbours of each cell, drawn with replacement."""
@@ -36,20 +31,12 @@ class Sampler:
         adjacency = torch.zeros(size, size + 1, device=cells.device)
         return adjacency.scatter_(1, position[self.table[cells]], 1)[:, :size].fill_diagonal_(0)
 
-    def nearest_within(self, cells: Tensor, count: int) -> Tensor:
-        """Adjacency that links each of ``cells`` to its ``count`` most similar among them."""
-        directions = self.directions[cells]
-        similarities = (directions @ directions.T).fill_diagonal_(-2)
-        nearest = similarities.topk(min(count, len(cells) - 1), sorted=False).indices
-        return torch.zeros_like(similarities).scatter_(1, nearest, 1)
-
 
 def smooth(values: Tensor, adjacency: Tensor) -> Tensor:
     """Each cell's mean over itself and its neighbours."""
     return (values + adjacency @ values) / (1 + adjacency.sum(dim=1, keepdim=True))
 
 
-def adaptive_positives(adjacency: Tensor, soft_labels: Tensor, threshold: float) -> Tensor:
-    """Keep the edges whose ends have soft labels with a cosine of ``threshold`` or more."""
-    directions = normalize(soft_labels.detach())
-    return adjacency * (directions @ directions.T >= threshold)
+def agree(first: Tensor, second: Tensor, threshold: float) -> Tensor:
+    """1 for each two rows whose soft labels have a cosine of ``threshold`` or more, or else 0."""
+    return (normalize(first.detach()) @ normalize(second.detach()).T >= threshold).to(first.dtype)

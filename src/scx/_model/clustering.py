@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from .._embedding.cells import EmbeddedCells, FitData
 from .._taxonomy.confidence import label_confidence
@@ -28,6 +29,16 @@ class Settings(Protocol):
 
 
 @dataclass(frozen=True)
+class Relinked:
+    """What a network adds when the fit's graph is built on its output."""
+
+    #: At their places in the learned embedding.
+    cells: EmbeddedCells
+    #: Cells by sampled cells: the neighbours that the network read.
+    attention: sparse.csr_matrix
+
+
+@dataclass(frozen=True)
 class Clustering:
     """Whatever the labels do not need is worked out on demand, which keeps refits quick."""
 
@@ -43,6 +54,12 @@ class Clustering:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     #: Each cell's inputs besides its genes.
     context: np.ndarray | None = None
+    relinked: Relinked | None = None
+
+    @property
+    def linked(self) -> EmbeddedCells:
+        """The points that the fit's graph is built on."""
+        return self.cells if self.relinked is None else self.relinked.cells
 
     @property
     def labels(self) -> np.ndarray:
@@ -53,7 +70,7 @@ class Clustering:
         return self.taxonomy.threshold is not None and self.taxonomy.n_clusters == 1
 
     def confidence_of(self, labels: np.ndarray) -> np.ndarray:
-        return label_confidence(self.cells.graph.connectivities, self.cells.components, labels)
+        return label_confidence(self.linked.graph.connectivities, self.linked.components, labels)
 
     def model(
         self, columns: np.ndarray, gene_names: np.ndarray, candidates: np.ndarray | None

@@ -41,6 +41,11 @@ class Model(ABC):
         """The number of inputs that a cell has besides its genes."""
         return 0
 
+    @property
+    def has_attention_graph(self) -> bool:
+        """Whether its network reads other neighbours than those of the fit's graph."""
+        return False
+
     def owns(self, embedding: np.ndarray) -> np.ndarray:
         """Which rows of an embedding this fit wrote."""
         if self.fingerprints is None:

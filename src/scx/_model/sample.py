@@ -9,6 +9,7 @@ import numpy as np
 from .._graph.neighbors import NeighborIndex, Neighbors
 
 _PLACING_NEIGHBORS = 15
+_SAME_CELL = 1 - 1e-5
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,13 @@ class SampleIndex:
 
     def nearest(self, points: np.ndarray) -> Neighbors:
         return self.index.search(points, _PLACING_NEIGHBORS)
+
+    def nearest_others(self, points: np.ndarray, count: int) -> Neighbors:
+        """Without the cell itself, or its copy, where the sample holds it."""
+        near = self.index.search(points, count + 1)
+        if (count := near.indices.shape[1] - 1) == 0:
+            return near
+        return near.pick(np.arange(count) + (near.similarities[:, :1] > _SAME_CELL))
 
 
 @dataclass(frozen=True)

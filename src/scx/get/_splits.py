@@ -37,7 +37,7 @@ def splits(
     Parameters
     ----------
     key
-        The stored result of :func:`~scx.tl.sccfib`.
+        The stored result of either method.
     n_genes
         How many genes to list for each side.
     rank_by
@@ -72,8 +72,8 @@ def splits(
     """
     arguments.whole_number("n_genes", n_genes, 1)
     arguments.one_of("rank_by", rank_by, get_args(RankBy))
-    fit = StoredFit.find(adata, key, "sccfib")
-    taxonomy = fit.model.taxonomy
+    fit = StoredFit.find(adata, key)
+    taxonomy, n_leaves = fit.model.taxonomy, fit.tree.n_leaves
     if taxonomy.kinds is None or taxonomy.evidence is None:
         raise ValueError(
             f"uns[{fit.key!r}] was stored by scx 0.1, which did not judge its splits. "
@@ -82,14 +82,14 @@ def splits(
     with thread_budget(n_jobs):
         source = fit.read(layer, use_raw, values, mask_var=mask_var)
         allowed = None if mask_var is None else np.ones(source.candidates.sum(), bool)
-        found = fit.split_genes(source, taxonomy.n_leaves, n_genes, allowed, rank_by)
+        found = fit.split_genes(source, n_leaves, n_genes, allowed, rank_by)
     genes = gene_labels(adata, source.var, gene_symbols)[source.candidates].astype(str)
     genes = np.asarray(genes, object)
     by_default, by_fine = fit.level_names("default"), fit.level_names("fine")
 
     rows = {}
     for split in found:
-        step = taxonomy.n_leaves - split.n_clusters
+        step = n_leaves - split.n_clusters
         level = next((k for k, n in taxonomy.counts.items() if split.n_clusters <= n), "none")
         row = {
             "level": level,

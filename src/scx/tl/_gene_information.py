@@ -88,7 +88,7 @@ def gene_information(
     arguments.whole_number("n_splits", n_splits, 0)
     wanted = _wanted(groups, reference)
     _places(wanted, reference, list(read_labels(adata, groupby).categories), f"obs[{groupby!r}]")
-    fit = StoredFit.find(adata, groupby, "sccfib") if n_splits else None
+    fit = StoredFit.find(adata, groupby) if n_splits else None
     with thread_budget(n_jobs):
         cells = read_labelled(
             adata,

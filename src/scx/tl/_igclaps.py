@@ -52,45 +52,55 @@ def igclaps(
 ) -> AnnData | None:
     """Cluster cells with a graph transformer trained by contrastive learning (IGCLAPS).
 
-    Nothing needs to be run first. The options not described here are in :doc:`/options`.
+    The network learns an embedding, the tree of clusters is built on it, and the network's cluster
+    head then places each cell; see :doc:`/igclaps`. Nothing needs to be run first. The options not
+    described here are in :doc:`/options`.
 
     Parameters
     ----------
     n_clusters
-        Exactly this many clusters, up to 500. By default scx chooses. Given several counts, such
-        as `range(4, 12)`, it trains for each and keeps the best silhouette, as the paper does.
+        Exactly this many clusters at the default level, up to 500. By default scx chooses. Given
+        several counts, such as `range(4, 12)`, it trains for each and keeps the best silhouette,
+        as the paper does.
     resolution
         Above 1 for more clusters than scx would choose, below 1 for fewer.
     n_neighbors
-        Neighbours in the graph: up to 10, or `0.75 * n_obs / n_clusters` in the paper's flavor.
+        The neighbours that a cell attends to, and that it has in the stored graph. By default up
+        to 10 and 15, or `0.75 * n_obs / n_clusters` in the paper's flavor.
     device
         A torch device. By default CUDA where present, otherwise the CPU.
     epochs
-        Passes of contrastive training. By default, as many as make about 200 steps.
+        Passes of contrastive training. By default, as many as make about 100 steps.
     mask_rate
         The share of values hidden in each view of a cell.
     adaptive_sampling, neighbor_positives, cluster_head
         The paper's ablations, which all set `adaptive_sampling=False`: that alone, with
-        `neighbor_positives=False`, and with `cluster_head=False` (k-means then gives the labels).
+        `neighbor_positives=False`, and with `cluster_head=False`. The labels then come from the
+        centres of the tree's leaves, or in the paper's flavor from k-means.
     monitor
         A column of known labels. The history gains their ARI and the predictive values of the
         sampled pairs. The result stays the same.
     flavor
-        `"paper"` is the published method. It needs `n_clusters` and takes up to 15,000 cells.
+        `"paper"` is the published method. It needs `n_clusters`, takes up to 15,000 cells, and
+        gives one level, with no tree.
 
     Returns
     -------
-    The changed copy if `copy`, otherwise `None`. Sets `obs["igclaps"]`, `obs["igclaps_leaf"]`,
-    `obs["igclaps_confidence"]`, `obsm["X_igclaps"]`, `obsp["igclaps_connectivities"]`,
-    `obsp["igclaps_distances"]` and `uns["igclaps"]`, with the weights and the loss `"history"`.
-    Where the network has inputs besides genes, they go to `obsm["igclaps_context"]`.
+    The changed copy if `copy`, otherwise `None`. Sets three nested levels, `obs["igclaps_broad"]`,
+    `obs["igclaps"]` and `obs["igclaps_fine"]`, each also with `"_confidence"` added, and
+    `obs["igclaps_leaf"]`. Sets the embedding `obsm["X_igclaps"]`, its graph in
+    `obsp["igclaps_connectivities"]` and `obsp["igclaps_distances"]`, and `uns["igclaps"]`, with the
+    weights, the tree and the loss `"history"`. Explanations need `obsp["igclaps_attention"]`, the
+    neighbours that the network read, and `obsm["igclaps_context"]`, its inputs besides genes, where
+    these are written. With `neighbors_key`, or in the paper's flavor, the stored graph is the one
+    that the network read.
 
     Examples
     --------
     >>> adata = scx.datasets.simulate(300, n_types=3)
     >>> scx.tl.igclaps(adata)
     >>> adata.obsm["X_igclaps"].shape
-    (300, 32)
+    (300, 64)
     """
     started = logging.info("running IGCLAPS")
     arguments.check_target(adata, key_added, copy=copy)

@@ -50,9 +50,9 @@ def integrated_gradients(
     Parameters
     ----------
     key
-        The stored result of :func:`~scx.tl.igclaps`.
+        The stored result of :func:`~scx.tl.igclaps`, or one of its levels, as `"igclaps_fine"`.
     groupby
-        A column that renames or merges its clusters. By default, the clusters themselves.
+        A column that renames, merges or recuts its clusters. By default, the clusters themselves.
     reference
         A cluster to set the others against, in place of the rest.
     baseline

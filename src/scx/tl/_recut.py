@@ -34,7 +34,7 @@ def recut(
     n_clusters
         The number of clusters, up to the number of leaves.
     key
-        The stored result of :func:`~scx.tl.sccfib`.
+        The stored result of either method.
     restrict_to
         A column and some of its labels: cut only that branch, into `"3,0"`, `"3,1"`, ...
 
@@ -52,7 +52,7 @@ def recut(
     3
     """
     arguments.check_target(adata, key_added, copy=copy)
-    fit, request = StoredFit.find(adata, key, "sccfib"), FitOptions(restrict_to=restrict_to)
+    fit, request = StoredFit.find(adata, key), FitOptions(restrict_to=restrict_to)
     leaves = fit.leaves
     rows = np.flatnonzero((leaves >= 0) & restricted_cells(adata, request))
     present, place, sizes = np.unique(leaves[rows], return_inverse=True, return_counts=True)
