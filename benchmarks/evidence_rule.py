@@ -67,7 +67,7 @@ class Case:
 
 
 def cases_of(adata, study, weight, seeds=(0,)):
-    recipe, data = RECIPES["scx"], read_fit_data(adata, FitOptions(), quiet=True)[1]
+    recipe, data = RECIPES["scx"], read_fit_data(adata, FitOptions())[1]
     cells = embed_cells(data, recipe.embedding, recipe.neighbors_for(adata.n_obs, None))
     types = pd.factorize(adata.obs[TRUTH].iloc[data.expression.rows[cells.sample]])[0]
     for seed in seeds:
@@ -84,7 +84,7 @@ def parts_of(adata):
     sizes = labels.value_counts()
     if adata.n_obs > 1500:
         yield np.random.default_rng(0).random(adata.n_obs) < 0.25, PART
-    recipe, data = RECIPES["scx"].embedding, read_fit_data(adata, FitOptions(), quiet=True)[1]
+    recipe, data = RECIPES["scx"].embedding, read_fit_data(adata, FitOptions())[1]
     points = pd.DataFrame(unit_rows(embed_cells(data, recipe, 1).components))
     centres = points.groupby(labels.to_numpy(object)[data.expression.rows]).mean().loc[sizes.index]
     likeness = unit_rows(centres.to_numpy()) @ centres.iloc[0].to_numpy()
@@ -122,7 +122,7 @@ def training_cases(folder):
 
 def fit_rule(cases):
     """Logistic regression for the powers, and then the constant that gives the best cuts."""
-    measures = np.vstack([case.measures[~case.is_noise, :-1] for case in cases])
+    measures = np.vstack([case.measures[~case.is_noise] for case in cases])
     gains = [case.gains()[~case.is_noise] for case in cases]
     weights = [
         case.weight * np.sqrt(np.minimum(abs(gain), 0.1))
@@ -134,15 +134,15 @@ def fit_rule(cases):
         logisticregression__sample_weight=np.concatenate(weights),
     )
     powers = model.coef_[0] / scaler.scale_
-    constant = model.intercept_[0] - powers @ scaler.mean_
+    rule = Rule(*powers)._replace(constant=model.intercept_[0] - powers @ scaler.mean_)
     totals = [
-        sum(case.weight * case.score(np.r_[powers, constant + shift]) for case in cases)
-        for shift in SHIFTS
+        sum(case.weight * case.score(rule._replace(constant=constant)) for case in cases)
+        for constant in rule.constant + SHIFTS
     ]
     # Single splits make the curve ragged, so take the top of a parabola through it.
     curve = np.polynomial.Polynomial.fit(SHIFTS, totals, 2)
     shift = np.clip(curve.deriv().roots()[0], SHIFTS[0], SHIFTS[-1])
-    return Rule(*np.r_[powers, constant + shift].round(2).tolist())
+    return Rule(*np.round(rule._replace(constant=rule.constant + shift), 2).tolist())
 
 
 def rules_without_each_study(cases):

@@ -85,8 +85,12 @@ def strangers(args):
     beta = beta[:, ~beta.var_names.duplicated()]
     soup = np.asarray(pancreas.X.sum(axis=0), float).ravel()
     droplets = np.random.default_rng(0).multinomial(150, soup / soup.sum(), 200).astype("f4")
+    blood = {"pbmc3k": pbmc, "pbmc_facs": load(args.data, "pbmc_facs")}
     for name, alone, joined in (
-        ("690 beta cells", pbmc, ad.concat([pbmc, beta], join="outer")[:, pbmc.var_names]),
+        *(
+            (f"690 beta cells to {name}", a, ad.concat([a, beta], join="outer")[:, a.var_names])
+            for name, a in blood.items()
+        ),
         ("200 empty droplets", pancreas, with_cells(pancreas, droplets, "empty")),
     ):
         before, after = (fitted(a.copy()).obs["sccfib"][: alone.n_obs] for a in (alone, joined))

@@ -14,7 +14,10 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from scx._embedding.gaussians import Gaussians
 from scx._sparse import as_csr
-from scx._taxonomy.groups import SampledCells
+from scx._taxonomy.boundaries import Boundaries
+from scx._taxonomy.evidence import Judgement
+from scx._taxonomy.groups import GroupSums, SampledCells
+from scx._taxonomy.relatives import relatives
 from scx._taxonomy.separation import Separations
 from scx._taxonomy.signal import NOISE_BAR, signals
 from scx._taxonomy.strength import Powers, merge_strengths
@@ -139,6 +142,57 @@ def test_depth_alone_is_no_signal(seed):
     rng = np.random.default_rng(seed)
     depths = np.where(shallow := np.arange(300) < 30, 0.3, 3)[:, None]
     assert signal_of(rng.poisson(depths * rng.gamma(1, 1, 500)) / depths, shallow) < NOISE_BAR
+
+
+@given(seeds)
+def test_a_few_cells_with_a_few_markers_are_a_signal(seed):
+    rng = np.random.default_rng(seed)
+    rare, means = np.arange(520) < 20, np.full((520, 4000), 0.05)
+    means[rare, :12] = 1.5
+    assert signal_of(rng.poisson(means), rare) > 1
+    means[rare, 1:12] = 0.05
+    assert signal_of(rng.poisson(means), rare) < NOISE_BAR
+
+
+@given(seeds)
+def test_a_state_echoes_in_other_types_and_shares_their_markers(seed):
+    """Types A and B are each divided by one programme. C and D have nothing in common."""
+    rng = np.random.default_rng(seed)
+    tree = Tree(np.array([[0, 1], [2, 3], [4, 5], [6, 7], [8, 9]]))
+    programmes = [[0, 4], [0], [1, 4], [1], [2], [3]]
+    means = np.full((6, 20, 10), 0.05)
+    means[:, 10:] = 2
+    for leaf, own in enumerate(programmes):
+        means[leaf, own] = 2
+    leaves = np.repeat(np.arange(6), 100)
+    sums = cells_of(rng.poisson(means.reshape(6, -1)[leaves]), rng).sums(leaves)
+    shared, echo = relatives(tree, tree.totals(sums.sizes), tree.totals(sums.genes), np.arange(3)).T
+    assert min(shared[:2]) > shared[2] + 2
+    assert min(echo[:2]) > 0.9 > 0.3 > echo[2]
+
+
+def boundaries_of(tree, evidence, sizes, centres):
+    leaves = GroupSums(np.asarray(sizes, float), None, centres, None)
+    return Boundaries.of(tree, Judgement(None, evidence < 0.1, evidence), leaves)
+
+
+@pytest.mark.parametrize(("inner", "expected"), [(10, [0, 1, 1]), (1000, [0, 1, 2])])
+def test_a_small_group_does_not_cut_its_type_in_half(inner, expected):
+    tree, centres = Tree(np.array([[0, 1], [3, 2]])), np.array([[0, 1], [1, 0.2], [1, 0]])
+    found = boundaries_of(tree, np.array([2, 0.2]), [inner, 1000, 1000], centres)
+    assert found.groups(1).tolist() == expected
+
+
+@given(seeds)
+def test_boundaries_are_nested_and_keep_every_strong_split(seed):
+    rng = np.random.default_rng(seed)
+    tree, own = random_tree(rng)[0], np.exp(rng.normal(size=11))
+    found = boundaries_of(tree, own, rng.integers(5, 500, 12), rng.normal(size=(12, 3)))
+    types, fine = found.groups(1), found.groups(0.35)
+    assert (own > 1).sum() <= types.max() <= (tree.highest(own) > 1).sum()
+    assert len(set(zip(types, fine, strict=True))) == fine.max() + 1
+    again = Tree.link(found.between)
+    np.testing.assert_allclose(found.along(again)[0], found.evidence)
 
 
 @pytest.mark.parametrize("cut", [0.5, 0.2])

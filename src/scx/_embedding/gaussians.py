@@ -47,7 +47,7 @@ class Gaussians:
             scores = points[part] @ slopes.T
             scores += offsets
             if parents is not None:
-                scores[parents[0][part, None] != parents[1]] = -np.inf
+                scores[parents[0][part, None] != parents[1][: len(offsets)]] = -np.inf
             best[part] = scores.argmax(axis=1)
         return best
 

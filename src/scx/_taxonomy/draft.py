@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._graph.communities import relabel
-from .._sparse import one_hot
+from .boundaries import Boundaries
 from .evidence import FINE_BAR, Rule
 from .kinds import split_kinds
 from .leaves import Leaves
@@ -16,6 +15,8 @@ from .lineages import LINEAGE_DISTANCE, profile_distances
 from .tree import Tree
 
 MAX_CLUSTERS = 500
+# Strength heeds the sizes of groups, and so makes a better forced cut than evidence does.
+_FOR_A_COUNT = Rule(strength=1, signal=0, depth=0, constant=0, shared_markers=0, echo=-1)
 
 
 @dataclass(frozen=True)
@@ -43,18 +44,18 @@ def draft_taxonomy(
             f"n_clusters={n_clusters} is more than the {len(leaves.of_cell)} cells that differ "
             "from each other. Ask for fewer."
         )
-    levels = [clusters] if clusters is not None else _supported_levels(leaves, rule)
+    levels = [] if clusters is None else [clusters]
+    tree = Tree.link(leaves.strengths, *levels)
+    judgement = leaves.judge(tree, rule)
+    boundaries = Boundaries.of(tree, judgement, leaves.sums)
+    levels = levels or [boundaries.groups(FINE_BAR), boundaries.groups(1)]
     if n_clusters is not None:
-        # Merging by strength heeds the sizes of groups, which makes for a better forced cut.
-        tree = Tree.link(leaves.strengths, *levels)
-        order = np.argsort(tree.highest(leaves.judge(tree, rule).evidence), kind="stable")
-        levels.append(clusters := tree.reordered(order).cut(n_clusters))
+        ranking = tree.between(tree.highest(judgement.measures @ _FOR_A_COUNT))
+        levels.append(clusters := Tree.link(ranking, *levels).cut(n_clusters))
     types = min(levels, key=np.max)
     unlike = profile_distances(leaves.sums, types)
-    tree = Tree.link(np.where(types[:, None] == types, leaves.strengths, unlike), *levels)
-    judgement = leaves.judge(tree, rule)
-    evidence, threshold = tree.highest(judgement.evidence), None
-    is_noise = ~tree.highest(~judgement.is_noise)
+    tree = Tree.link(np.where(types[:, None] == types, boundaries.between, unlike), *levels)
+    (evidence, is_noise), threshold = boundaries.along(tree), None
     parts_lineages = tree.highest(tree.means_across(unlike) > LINEAGE_DISTANCE)
 
     if clusters is not None:
@@ -80,24 +81,3 @@ def draft_taxonomy(
         n_fine=1 + int(is_fine.sum()),
     )
     return Draft(leaves.of_cell, taxonomy)
-
-
-def _supported_levels(leaves: Leaves, rule: Rule) -> list[np.ndarray]:
-    """The fine group and the type of each leaf, at the default resolution."""
-    tree = Tree.link(leaves.strengths)
-    evidence, under = leaves.judge(tree, rule).evidence, tree.members()
-
-    def groups_at(bar: float) -> np.ndarray:
-        kept = tree.highest(evidence) > bar
-        groups, is_split = tree.groups(kept), np.r_[np.zeros(tree.n_leaves, bool), kept]
-        # A weak split above a strong one would leave a group that nothing supports.
-        for sides in tree.merges[kept & (evidence <= bar)]:
-            if not is_split[sides].all():
-                stray, others = (under[node] for node in sides[np.argsort(is_split[sides])])
-                nearest = leaves.strengths[np.ix_(stray, others)].mean(axis=0).argmin()
-                groups[stray] = groups[others[nearest]]
-        return relabel(groups)
-
-    fine = groups_at(FINE_BAR)
-    types = (one_hot(fine).T @ one_hot(groups_at(1))).toarray().argmax(axis=1)
-    return [fine, relabel(types[fine])]

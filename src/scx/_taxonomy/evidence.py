@@ -1,8 +1,8 @@
-"""The evidence that a split separates cell types, from the split's own cells.
+"""The evidence that a split separates cell types.
 
-evidence = a constant * strength * signal * depth, each to a power
-
-Whatever that gives, a wide gap is kept, and noise is not.
+Three measures come from the split's own cells, and say how far its sides differ. Two come from the
+rest of the tree, and say whether they differ as types do or as states of one type. Whatever those
+give, a wide gap is kept, and noise is not.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .relatives import relatives
 from .separation import GAP, Separations
 from .signal import NOISE_BAR, signals
 from .tree import Tree
@@ -20,24 +21,31 @@ from .tree import Tree
 FINE_BAR = 0.35
 # Gaps open by chance beside small groups. One of this many cells needs a gap twice as wide.
 _FEW_CELLS = 15
-_USUAL_SHARE = 0.03
+# The share of the cells at which a state's size counts neither for it nor against it.
+_SMALL_SHARE = 0.004
 
 
 class Rule(NamedTuple):
-    """The powers, and the log of the constant. ``benchmarks/evidence_rule.py`` fits them."""
+    """The weights of the log evidence. ``benchmarks/evidence_rule.py`` fits them."""
 
-    strength: float = 1.09
-    signal: float = 1.18
+    strength: float = 1.1
+    signal: float = 1.35
     #: The chosen genes that a cell detects. Deep cells show even small differences.
-    depth: float = -0.89
-    constant: float = 2.37
+    depth: float = -0.7
+    constant: float = 0.86
+    shared_markers: float = -0.87
+    echo: float = -1.72
+
+
+#: How many of a ``Rule``'s weights are for the split's own cells.
+_OWN = Rule._fields.index("shared_markers")
 
 
 @dataclass(frozen=True)
 class Judgement:
     """By split."""
 
-    #: The logarithms that a ``Rule`` weighs, in its order.
+    #: What a ``Rule`` weighs, in its order.
     measures: np.ndarray
     is_noise: np.ndarray
     evidence: np.ndarray
@@ -55,9 +63,11 @@ class Judge:
     separations: Separations
 
     def __call__(self, tree: Tree, rule: Rule) -> Judgement:
-        sizes = tree.totals(self.sizes)
-        signal = np.maximum(signals(tree, sizes, tree.totals(self.genes)), 1e-3)
-        measures = np.column_stack(
+        sizes, genes = tree.totals(self.sizes), tree.totals(self.genes)
+        signal = np.maximum(signals(tree, sizes, genes), 1e-3)
+        is_noise = signal < NOISE_BAR
+        measures = np.zeros((len(signal), len(rule)))
+        measures[:, :_OWN] = np.column_stack(
             [
                 tree.means_across(self.strengths),
                 np.log(signal),
@@ -65,10 +75,13 @@ class Judge:
                 np.ones(len(signal)),
             ]
         )
-        evidence, is_noise = np.exp(measures @ rule), signal < NOISE_BAR
-        smaller, weak = sizes[tree.merges].min(axis=1), evidence < 1
-        # Short of a type, a split tells the user more the more of the cells it concerns.
-        evidence[weak] **= np.cbrt(_USUAL_SHARE * sizes[-1] / smaller[weak])
+        measures[~is_noise, _OWN:] = relatives(tree, sizes, genes, np.flatnonzero(~is_noise))
+        evidence, smaller = np.exp(measures @ rule), sizes[tree.merges].min(axis=1)
+        # Short of a type, states are welcome, and the more so the more of the cells they concern.
+        as_state = np.exp(measures[:, :_OWN] @ rule[:_OWN])
+        as_state *= np.cbrt(smaller / sizes[-1] / _SMALL_SHARE)
+        weak = evidence <= 1
+        evidence[weak] = (as_state / (1 + as_state))[weak]
         weak &= ~is_noise
         widths = self.separations(*tree.sides()[:, weak]) / GAP
         widths /= 1 + (_FEW_CELLS / smaller[weak]) ** 3

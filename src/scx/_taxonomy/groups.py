@@ -18,6 +18,15 @@ from .._sparse import dense_group_sums
 #: The rows of ``GroupSums.genes``: cells that detect a gene, its values, and their squares.
 DETECTED, VALUES, SQUARES = range(3)
 
+#: Each group's profile is pulled towards the dataset's by this many cells.
+PRIOR_CELLS = 2.0
+
+
+def mean_profiles(sums: np.ndarray, sizes: np.ndarray, overall: np.ndarray) -> np.ndarray:
+    """Groups by ``DETECTED`` and ``VALUES`` by genes."""
+    prior = (PRIOR_CELLS * overall[:SQUARES]).astype(np.float32)
+    return (sums[:, :SQUARES] + prior) / (sizes + PRIOR_CELLS).astype(np.float32)[:, None, None]
+
 
 class GroupSums(NamedTuple):
     sizes: np.ndarray

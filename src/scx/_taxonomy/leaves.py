@@ -21,7 +21,7 @@ from .strength import Powers, merge_strengths
 @dataclass(frozen=True)
 class TaxonomyRecipe:
     #: One ensemble member for each.
-    resolutions: tuple[float, ...] = (4, 5.5, 7, 9)
+    resolutions: tuple[float, ...] = (5, 8)
     leaf_resolution: float = 14
     powers: Powers = field(default_factory=Powers)
     rule: Rule = field(default_factory=Rule)

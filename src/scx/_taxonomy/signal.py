@@ -40,7 +40,7 @@ def _mean_of_tail(shares: np.ndarray) -> np.ndarray:
 @njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 def _distances_beyond_noise(merges: np.ndarray, sizes: np.ndarray, sums: np.ndarray) -> np.ndarray:
     """Between the means of the sides, in standard deviations of the genes."""
-    distances = np.empty(len(merges))
+    distances, terms = np.empty(len(merges)), np.empty(sums.shape[2])
     for step in range(len(merges)):
         a, b = sums[merges[step, 0]], sums[merges[step, 1]]
         n_a, n_b = sizes[merges[step, 0]], sizes[merges[step, 1]]
@@ -59,7 +59,7 @@ def _distances_beyond_noise(merges: np.ndarray, sizes: np.ndarray, sums: np.ndar
             # The sums are float32, so a constant gene can seem to vary a little.
             weight = (variance > 1e-3 * mean * mean) * detected / (detected + _HALF_WEIGHT_CELLS)
             scale = weight / (abs(variance) + 1e-12)
-            term = scale * (mean_a - mean_b) ** 2
+            term = terms[gene] = scale * (mean_a - mean_b) ** 2
             found, largest = found + term, max(largest, term)
             along += scale * (mean_a - mean_b) * mean
             length += scale * mean * mean
@@ -69,10 +69,38 @@ def _distances_beyond_noise(merges: np.ndarray, sizes: np.ndarray, sums: np.ndar
             squared_weights += weight * weight
         # One gene is no evidence: its tail can be long, and as cells have equal totals, it can
         # move all the others by a common factor.
-        found -= largest + along * along / length
+        common = along * along / length
+        found -= largest + common
         error = 1 / n_a + 1 / n_b
-        excess = max(found - expected, 0.0) * min(weights * error / expected, 1.0)
-        distances[step] = (excess + squared_weights * error) ** 0.5 - (
-            squared_weights * error
-        ) ** 0.5
+        discount = min(weights * error / expected, 1.0)
+        excess = max(found - expected, 0.0) * discount
+        by_chance = squared_weights * error
+        in_markers = max(_marker_terms(terms * discount, a, b, n_a, n_b) - common, 0.0)
+        distances[step] = max((excess + by_chance) ** 0.5 - by_chance**0.5, in_markers**0.5)
     return distances
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _marker_terms(terms: np.ndarray, a: np.ndarray, b: np.ndarray, n_a: float, n_b: float) -> float:
+    """The squared distance in the genes that stand out from all the others, bar the first.
+
+    Over all genes, a small group's few markers drown in its noise. A shallow cell's single count
+    looks large, so a gene's term is capped by how unevenly the two sides detect it.
+    """
+    error = 1 / n_a + 1 / n_b
+    bar, found, largest = np.log(len(terms)) * error, 0.0, 0.0
+    for gene in np.flatnonzero(terms > bar):
+        in_a, in_b = a[DETECTED, gene], b[DETECTED, gene]
+        if (in_a / n_a > in_b / n_b) != (a[VALUES, gene] / n_a > b[VALUES, gene] / n_b):
+            continue
+        deviance = _log_likelihood(in_a, n_a) + _log_likelihood(in_b, n_b)
+        deviance -= _log_likelihood(in_a + in_b, n_a + n_b)
+        term = max(min(terms[gene], 2 * deviance * error) - bar, 0.0)
+        found, largest = found + term, max(largest, term)
+    return found - largest
+
+
+@njit(cache=True, nogil=True)
+def _log_likelihood(hits: float, trials: float) -> float:
+    share = hits / trials
+    return hits * np.log(share) + (trials - hits) * np.log1p(-share) if 0 < share < 1 else 0.0

@@ -10,10 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from .groups import DETECTED, VALUES, GroupSums
+from .groups import DETECTED, PRIOR_CELLS, VALUES, GroupSums
 
-# Each group's profile is pulled towards the dataset's by this many cells.
-_PRIOR_CELLS = 2.0
 # Stands in for the gene contrasts of groups that no edge links, which are nearly all pairs.
 _UNLINKED = 3.0
 
@@ -41,7 +39,7 @@ def merge_strengths(groups: GroupSums, powers: Powers) -> np.ndarray:
     # Where nearly every cell detects every gene, as in a deep panel, no side can have a marker by
     # detection. The floor then leaves the order to the other terms, and is nil on sparse data.
     least_markers = np.log(0.1) + 16 * np.log(detected.mean(dtype=float))
-    prior = (_PRIOR_CELLS * groups.genes.sum(axis=0) / groups.sizes.sum()).astype(np.float32)
+    prior = (PRIOR_CELLS * groups.genes.sum(axis=0) / groups.sizes.sum()).astype(np.float32)
     return _merge(*groups, prior, Powers(*map(float, powers)), least_markers)
 
 
@@ -66,7 +64,7 @@ def _gene_contrasts(first: np.ndarray, second: np.ndarray) -> tuple[float, float
 
 @njit(cache=True, nogil=True)
 def _set_profile(profile: np.ndarray, sums: np.ndarray, prior: np.ndarray, size: float) -> None:
-    scale = np.float32(1 / (size + _PRIOR_CELLS))
+    scale = np.float32(1 / (size + PRIOR_CELLS))
     for gene in range(sums.shape[1]):
         profile[DETECTED, gene] = (sums[DETECTED, gene] + prior[DETECTED, gene]) * scale
         mean = (sums[VALUES, gene] + prior[VALUES, gene]) * scale

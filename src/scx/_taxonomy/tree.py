@@ -57,6 +57,12 @@ class Tree:
         counts = self.totals(np.ones(self.n_leaves))
         return self.totals(self.totals(by_pair).T)[left, right] / (counts[left] * counts[right])
 
+    def between(self, by_split: np.ndarray) -> np.ndarray:
+        """Leaves by leaves: the value of the split that parts them."""
+        first, second = self.sides()
+        one_way = (first.T * by_split) @ second
+        return one_way + one_way.T
+
     def highest(self, by_split: np.ndarray) -> np.ndarray:
         """For each split, the highest value at it or under it."""
         values = [-np.inf] * self.n_leaves
