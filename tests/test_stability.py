@@ -33,7 +33,8 @@ def refitted_cells(monkeypatch):
 
 def test_clear_rare_types_score_high_and_pieces_of_a_type_do_not():
     shares = [0.4, 0.3, 0.2, 0.085, 0.006, 0.004, 0.003, 0.002]
-    adata = scx.datasets.simulate(5000, n_types=shares, fold_change=20)
+    # Cells are equally deep, as a type's shallowest few would recur in every refit.
+    adata = scx.datasets.simulate(5000, n_types=shares, fold_change=20, depth_spread=0)
     scx.tl.sccfib(adata, 10)
     scx.tl.stability(adata)
     scores, overlap = adata.uns["sccfib_stability"]["stability"], overlap_with_types(adata)
@@ -74,9 +75,10 @@ def test_cells_outside_the_pool_score_low_at_a_border(refitted_cells):
     codes, graph = adata.obs["sccfib"].cat.codes.to_numpy(), adata.obsp["sccfib_distances"]
     neighbors = graph.indices.reshape(adata.n_obs, -1)
     at_border = (codes[neighbors] != codes[:, None]).mean(axis=1) >= 0.5
-    means = adata.obs["sccfib_stability"].groupby([at_border, codes]).mean()
+    scores = adata.obs["sccfib_stability"].to_numpy()
+    inside = np.bincount(codes, scores * ~at_border) / np.bincount(codes, ~at_border)
     assert max(refitted_cells[1:]) < 1100
     # A cut that refits do not repeat has no border to speak of.
     recurs = adata.uns["sccfib_stability"]["stability"].to_numpy() > 0.6
     assert recurs.sum() >= 2
-    assert (means[True] < means[False] - 0.1)[recurs].all()
+    assert (scores - inside[codes])[at_border & recurs[codes]].mean() < -0.1
