@@ -1,6 +1,9 @@
 """Fitting on a sample, and matrices that stay on disk or on a cluster."""
 
+import time
 from dataclasses import replace
+from io import StringIO
+from threading import Lock
 
 import anndata as ad
 import numpy as np
@@ -8,15 +11,19 @@ import pandas as pd
 import pytest
 from helpers import METHODS, ari, fit, logged, model_of, refused, scaled
 from sklearn.metrics import pairwise_distances_argmin
+from tqdm import tqdm
 
 import scx
 from scx._anndata.source import choose_matrix
 from scx._anndata.stored import StoredFit
+from scx._dask import workers_for
 from scx._embedding.recipe import EmbeddingRecipe
 from scx._embedding.sampling import sample_cells
 from scx._expression.genes import gene_moments
+from scx._graph.neighbors import find_neighbors
 from scx._igclaps.recipe import RECIPES as IGCLAPS
 from scx._sccfib.recipe import RECIPES as SCCFIB
+from scx._threads import thread_budget
 
 both = pytest.mark.parametrize("method", METHODS)
 
@@ -157,6 +164,75 @@ def test_dask_on_separate_processes_survives_a_lost_worker(atlas, tmp_path):
     assert (tmp_path / "ended").exists()
     assert hasattr(lazy.X, "dask")
     assert ari(lazy.obs["sccfib"], scx.tl.sccfib(atlas, copy=True).obs["sccfib"]) >= 0.95
+
+
+def as_dask(adata, read=lambda block: block):
+    import dask.array as da
+
+    blocks = da.from_array(adata.X, chunks=(adata.n_obs // 10, -1), asarray=False)
+    return ad.AnnData(blocks.map_blocks(read, meta=adata.X[:0]), adata.obs, adata.var)
+
+
+@pytest.fixture
+def bars(monkeypatch):
+    """The task, the steps taken and the total of each bar for Dask's work."""
+    shown = []
+
+    class Bar(tqdm):
+        def close(self):
+            if not self.disable:
+                shown.append((self.desc, self.n, self.total))
+            super().close()
+
+    monkeypatch.setattr(
+        "scx._dask.progress", lambda items, task, total: Bar(items, task, total, file=StringIO())
+    )
+    return shown
+
+
+@pytest.mark.parametrize("n_jobs", [1, 3])
+def test_n_jobs_limits_dasks_local_scheduler_and_a_bar_follows_it(atlas, n_jobs, bars):
+    import dask
+
+    lock, running, most = Lock(), 0, 0
+
+    def read(block):
+        nonlocal running, most
+        with lock:
+            running += 1
+            most = max(most, running)
+        # Gives up the GIL, so that every free thread starts a task.
+        time.sleep(0.02)
+        with lock:
+            running -= 1
+        return block
+
+    lazy = as_dask(atlas, read)
+    with dask.config.set(num_workers=8):
+        scx.tl.gene_information(lazy, "cell_type", n_jobs=n_jobs)
+    assert min(n_jobs, 2) <= most <= n_jobs
+    assert {(task, total - done) for task, done, total in bars} == {("reading cells", 0)}
+    assert min(total for *_, total in bars) >= 10
+
+
+def test_a_cluster_finds_the_same_neighbours_and_passes_on_errors(atlas, bars):
+    from distributed import Client
+
+    many = scx.datasets.simulate(17_000, 200, 3, depth=300)
+    lazy, broken = as_dask(many), as_dask(atlas, lambda block: block * np.nan)
+    options = {"n_workers": 1, "threads_per_worker": 1, "dashboard_address": "127.0.0.1:0"}
+    with Client(host="127.0.0.1", **options):
+        scx.tl.sccfib(lazy, n_jobs=1)
+        assert workers_for(lazy.X, 10**15) is None
+        with thread_budget(2):
+            assert workers_for(lazy.X, 0) is None
+        assert ("finding neighbours", 2, 2) in bars
+        assert ("reading cells", 10, 10) in bars
+        with pytest.raises(ValueError, match="NaN"):
+            scx.tl.sccfib(broken)
+    found = lazy.obsp["sccfib_distances"]
+    expected = find_neighbors(lazy.obsm["X_sccfib"], found[0].nnz).distances()
+    assert (found.astype(bool) != expected.astype(bool)).nnz < 0.001 * found.nnz
 
 
 def test_faint_small_types_are_resolved_above_the_sample_size():

@@ -15,7 +15,7 @@ from .._expression.matrix import Expression
 from .._graph.communities import find_communities
 from .._graph.neighbors import find_neighbors
 from .._graph.weights import shared_neighbor_graph
-from .._sparse import with_values
+from .._sparse import as_csr, with_values
 from .._threads import thread_map
 from .gaussians import Gaussians
 from .sampling import sample_groups
@@ -46,20 +46,30 @@ def with_branch_axes(
     branches = Gaussians.of(points[some], find_communities(graph, 0.5, rng)).likeliest(points)
     chosen = sample_groups(branches, size)
 
-    def search(branch: np.integer, count: int, iterations: int) -> tuple[np.ndarray, np.ndarray]:
-        """New axes, and the least signal that other cells of the branch surely have on them."""
-        cells = chosen[branches[chosen] == branch]
-        fitted, held_out = (
-            expression.of_cells(part).load() for part in (np.delete(cells, np.s_[::8]), cells[::8])
-        )
-        own = find_axes(fitted, weights, count, iterations=iterations, known=known)
-        signal = _signal(own, held_out, weights) - 3 * (2 / held_out.shape[0]) ** 0.5
-        return own.vectors, np.maximum(signal, 0)
+    def search(some: np.ndarray, count: int, iterations: int) -> list[tuple[np.ndarray, ...]]:
+        """New axes of ``some`` branches, and the least signal that other cells have on them."""
+        cells = chosen[np.isin(branches[chosen], some)]
+        logged = expression.of_cells(cells).load()
+
+        def of_branch(branch: np.integer) -> tuple[np.ndarray, ...]:
+            rows = np.flatnonzero(branches[cells] == branch)
+            fitted, held_out = (
+                as_csr(logged[np.delete(rows, np.s_[::8])]),
+                as_csr(logged[rows[::8]]),
+            )
+            own = find_axes(fitted, weights, count, iterations=iterations, known=known)
+            signal = _signal(own, held_out, weights) - 3 * (2 / held_out.shape[0]) ** 0.5
+            return own.vectors, np.maximum(signal, 0)
+
+        return list(thread_map(of_branch, some))
 
     large = np.flatnonzero(np.bincount(branches) >= _SMALLEST_BRANCH)
-    promise = np.array(list(thread_map(lambda b: search(b, *_GLANCE)[1].sum(), large)))
+    # Each reading is a pass over a file or a Dask array, so several branches share one.
+    turns = np.cumsum(np.bincount(branches[chosen])[large]) // (_SEARCHED_BRANCHES * size)
+    glances = (search(large[turns == turn], *_GLANCE) for turn in np.unique(turns))
+    promise = np.array([signal.sum() for glance in glances for _, signal in glance])
     best = [place for place in np.argsort(-promise)[:_SEARCHED_BRANCHES] if promise[place] > 0]
-    found = [v * np.sqrt(s) for v, s in thread_map(lambda b: search(b, *_SEARCH), large[best])]
+    found = [v * np.sqrt(s) for v, s in search(large[best], *_SEARCH)] if best else []
     # Branches share axes, such as that of depth. Pivoting takes each once, the strongest first.
     vectors, triangle, _ = linalg.qr(np.hstack([0 * known, *found]), mode="economic", pivoting=True)
     scales = np.abs(triangle.diagonal())[: max(_MOST_COMPONENTS - known.shape[1], 0)]

@@ -11,6 +11,7 @@ from scipy import sparse
 from .._batches.alignment import Verdict
 from .._batches.correction import Batches, correct_batches
 from .._batches.genes import genes_free_of_shift
+from .._dask import Spread, workers_for
 from .._expression.components import Projection, find_axes
 from .._expression.genes import GeneMoments, best_genes, gene_moments, gene_weights
 from .._expression.matrix import Expression
@@ -88,15 +89,20 @@ class EmbeddedCells:
     def _neighbors(self) -> Neighbors:
         # Correlations of the genes would ignore a batch correction or an outside embedding.
         if self.recipe.similarity == "cosine" or self.offsets is not None:
-            return link_points(self.components, self.recipe, self.n_neighbors)
+            workers = workers_for(self.expression.matrix, self.components.nbytes)
+            return link_points(self.components, self.recipe, self.n_neighbors, workers)
         similarities = dense_enhancement.correlations(self.sample_logged)
         enhanced = dense_enhancement.enhance(similarities) if self.recipe.enhance else None
         return dense_enhancement.masked_neighbors(similarities, enhanced, self.n_neighbors)
 
 
-def link_points(points: np.ndarray, recipe: EmbeddingRecipe, k: int) -> Neighbors:
+def link_points(
+    points: np.ndarray, recipe: EmbeddingRecipe, k: int, workers: Spread | None = None
+) -> Neighbors:
     index = NeighborIndex.build(points, recipe.most_probes)
-    return enhanced_neighbors(index, k) if recipe.enhance else index.among_own(k)[0]
+    if recipe.enhance:
+        return enhanced_neighbors(index, k)
+    return index.among_own(k)[0] if workers is None else index.among_own_on(workers, k)
 
 
 def embed_cells(inputs: FitData, recipe: EmbeddingRecipe, n_neighbors: int) -> EmbeddedCells:

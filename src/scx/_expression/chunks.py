@@ -11,6 +11,7 @@ import numpy as np
 from numba import njit
 from scipy import sparse
 
+from .._dask import compute, compute_sum, is_dask, tasks_of
 from .._progress import progress
 from .._sparse import as_csr
 from .._threads import blocks, thread_map
@@ -28,10 +29,8 @@ def map_rows(
 
     A chunk is canonical CSR and may share memory with the user's matrix: never write to it.
     """
-    if hasattr(matrix, "dask"):
-        import dask
-
-        return iter(dask.compute(*_dask_tasks(matrix, rows, function, per_row)))
+    if is_dask(matrix):
+        return iter(compute(_dask_tasks(matrix, rows, function, per_row), "reading cells"))
 
     def task(part: slice) -> _Result:
         return function(_read(matrix, rows[part]), *(values[part] for values in per_row))
@@ -51,15 +50,13 @@ def sum_rows(
 
     The array can outweigh a chunk, so several chunks share one, and a cluster adds up its own.
     """
-    if hasattr(matrix, "dask"):
-        import dask.array as da
+    if is_dask(matrix):
 
         def of_block(*arguments: Any) -> np.ndarray:
             add(*arguments, total := np.zeros(shape))
             return total
 
-        tasks = _dask_tasks(matrix, rows, of_block, per_row)
-        return da.stack([da.from_delayed(t, shape, float) for t in tasks]).sum(axis=0).compute()
+        return compute_sum(_dask_tasks(matrix, rows, of_block, per_row), "reading cells")
 
     def task(parts: list[slice]) -> np.ndarray:
         total = np.zeros(shape)
@@ -115,22 +112,20 @@ def _compress(dense: np.ndarray) -> sparse.csr_matrix:
 def _dask_tasks(
     matrix: Any, rows: np.ndarray, function: Callable[..., Any], per_row: tuple[np.ndarray, ...]
 ) -> list[Any]:
-    from dask import delayed
-
-    def task(function: Callable[..., Any], block: Any, local: np.ndarray, *rest: np.ndarray) -> Any:
+    def task(block: Any, local: np.ndarray, *rest: np.ndarray) -> Any:
         return function(_read(block.tocsr() if sparse.issparse(block) else block, local), *rest)
 
-    # As a node of its own, the function and the model in it are sent once, not with every task.
-    shared, matrix = delayed(lambda: function)(), matrix.rechunk({1: -1})
+    matrix = matrix.rechunk({1: -1})
     starts = np.r_[0, np.cumsum(matrix.chunks[0])]
     cuts = rows.searchsorted(np.asarray(starts))
-    return [
-        delayed(task)(shared, block, rows[low:high] - start, *(v[low:high] for v in per_row))
+    arguments = [
+        (block, rows[low:high] - start, *(v[low:high] for v in per_row))
         for block, start, low, high in zip(
             matrix.to_delayed().ravel(), starts, cuts, cuts[1:], strict=False
         )
         if high > low
     ]
+    return tasks_of(task, arguments)
 
 
 @njit(cache=True, nogil=True)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
+from .._dask import Spread
 from .._progress import progress
 from .._sparse import as_csr, one_hot
 from .._threads import blocks, thread_map
@@ -17,6 +18,7 @@ _POINTS_PER_LIST = 256
 _RECALL, _CALIBRATING_POINTS = 0.93, 400
 _QUERIES_PER_TILE, _POINTS_PER_TILE = 256, 1024
 _TILES_PER_TASK = 16
+_QUERIES_PER_WORKER_TASK = 4 * _TILES_PER_TASK * _QUERIES_PER_TILE
 
 
 @dataclass(frozen=True)
@@ -124,6 +126,19 @@ class NeighborIndex:
             Neighbors(found.indices[back], found.similarities[back])
             for found in self._search(self.points, np.arange(n), min(k, n - 1), scales)
         ]
+
+    def among_own_on(self, workers: Spread, k: int) -> Neighbors:
+        """The same, by the ``workers`` of a cluster."""
+        n, k = len(self.points), min(k, len(self.points) - 1)
+
+        def of_part(start: int) -> Neighbors:
+            own = np.arange(start, min(start + _QUERIES_PER_WORKER_TASK, n))
+            return self._search(self.points[own], own, k, None)[0]
+
+        parts = workers(of_part, range(0, n, _QUERIES_PER_WORKER_TASK), "finding neighbours")
+        back = np.argsort(self.order)
+        indices, similarities = zip(*((p.indices, p.similarities) for p in parts), strict=True)
+        return Neighbors(np.vstack(indices)[back], np.vstack(similarities)[back])
 
     def _search(
         self, queries: np.ndarray, skip: np.ndarray, k: int, scales: np.ndarray | None
