@@ -1,5 +1,6 @@
 """Batches, outside embeddings, sub-clustering and stability: accuracy and time."""
 
+import time
 from operator import itemgetter
 
 import numpy as np
@@ -22,6 +23,7 @@ from common import (
     timed,
 )
 from harmonypy import run_harmony
+from scale import FAINT, PLANTED
 from sklearn.metrics import adjusted_rand_score
 
 import scx
@@ -188,9 +190,53 @@ def stability(folder):
     show("Stability of clusters", pd.DataFrame(rows).T, 2)
 
 
+def stability_against_truth(folder):
+    """Planted types, some rare, in more clusters than there are types."""
+    shares, found = [0.4, 0.3, 0.2, 0.085, 0.006, 0.004, 0.003, 0.002], []
+    for seed in range(5):
+        adata = scx.datasets.simulate(5000, n_types=shares, fold_change=20, rng=seed)
+        scx.tl.sccfib(adata, 14)
+        scx.tl.stability(adata)
+        shared = pd.crosstab(adata.obs["sccfib"], adata.obs[TRUTH]).to_numpy()
+        sizes = shared.sum(axis=1)
+        is_type = (shared / (sizes[:, None] + shared.sum(axis=0) - shared)).max(axis=1) > 0.9
+        kinds = np.where(sizes <= 30, "a type of 10 to 30 cells", "a larger type")
+        table = adata.uns["sccfib_stability"]
+        found.append(table.assign(kind=np.where(is_type, kinds, "a piece of a type")))
+    scores = pd.concat(found).groupby("kind")["stability"]
+    table = scores.agg(["size", "min", "median", "max"])
+    show("Stability of planted types and of their pieces", table, 2)
+    check("the least stable rare type", table.loc["a type of 10 to 30 cells", "min"], 0.75)
+
+
+def stability_of_an_atlas(folder):
+    """In processor time, which other work on the machine does not inflate."""
+    adata = scx.datasets.simulate(
+        300_000, n_types=1 / np.arange(1, 31), fold_change=FAINT, **PLANTED
+    )
+    seconds = []
+    for call in (scx.tl.sccfib, scx.tl.stability):
+        started = time.process_time()
+        call(adata)
+        seconds.append(time.process_time() - started)
+    lowest = adata.uns["sccfib_stability"]["stability"].min()
+    check(
+        f"300,000 cells, lowest score {lowest:.2f}: cost in fits", seconds[1] / seconds[0], high=1
+    )
+
+
 PARTS = {
     part.__name__: part
-    for part in (batches, sorted_samples, lone_types, no_shared_type, subclusters, stability)
+    for part in (
+        batches,
+        sorted_samples,
+        lone_types,
+        no_shared_type,
+        subclusters,
+        stability,
+        stability_against_truth,
+        stability_of_an_atlas,
+    )
 }
 
 if __name__ == "__main__":

@@ -17,7 +17,7 @@ from scx._sccfib import kernel
 PACKAGE = Path(scx.__file__).parent
 MODULES = {path: ast.parse(path.read_text("utf-8")) for path in sorted(PACKAGE.rglob("*.py"))}
 # Kernels in several files share these. To change one, edit each of those files too.
-FROZEN = {"DETECTED": 0, "VALUES": 1, "SQUARES": 2}
+FROZEN = {"DETECTED": 0, "VALUES": 1, "SQUARES": 2, "PRIOR_CELLS": 2}
 
 
 def imports(module):

@@ -10,6 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 from anndata import AnnData
 
 from .containers import is_lazy, take_results, with_annotations_loaded
+from .parameters import with_shared_parameters
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")
@@ -20,6 +21,7 @@ def public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
 
     The function gets a stand-in for each lazy object. If it has a ``copy`` option, it writes to
     its first argument, and the results move to the user's object once it has succeeded.
+    Its docstring gains the shared description of each parameter that it leaves out.
     """
     signature = inspect.signature(function)
 
@@ -38,6 +40,8 @@ def public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
             take_results(given[first], bound.arguments[first])
         return result
 
+    if function.__doc__:
+        call.__doc__ = with_shared_parameters(function.__doc__, signature.parameters)
     return call
 
 

@@ -8,6 +8,7 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._anndata import arguments
+from .._anndata.entry import public
 from .._progress import progress
 from .._threads import blocks, thread_budget, thread_map
 from ._counts import draw_counts
@@ -16,6 +17,7 @@ from ._profiles import observed_population, planted_population
 _VALUES_PER_TASK = 1_000_000
 
 
+@public
 def simulate(
     n_cells: int = 2000,
     n_genes: int = 2000,
@@ -54,8 +56,6 @@ def simulate(
         Each batch scales each gene by a factor whose logarithm has this standard deviation.
     like, groupby
         Draw around these labelled cells instead, with their genes and their types' shares.
-    rng, n_jobs
-        See :doc:`/options`.
 
     Returns
     -------

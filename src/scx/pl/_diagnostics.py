@@ -41,6 +41,8 @@ def enhancement(
     ----------
     groupby
         The labels to sort the cells by.
+    neighbors_key
+        The graph whose components are used, from :func:`~scx.pp.ne_graph` or elsewhere.
     n_cells
         The diffusion is run on a sample of at most this many cells.
 
@@ -90,6 +92,11 @@ def history(
     show: bool | None = None,
 ) -> list[Axes] | None:
     """Draw the training losses, and beside them what `igclaps` measured if it had a `monitor`.
+
+    Parameters
+    ----------
+    key
+        The stored result of :func:`~scx.tl.igclaps`.
 
     Examples
     --------

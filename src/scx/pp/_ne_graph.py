@@ -49,7 +49,7 @@ def ne_graph(
     """Build a neighbour graph of the cells, denoised by Network Enhancement.
 
     Each cell is linked to its most similar cells, passing over links that diffusion on the graph
-    does not support. With `use_rep`, no expression is read. Other options are in :doc:`/options`.
+    does not support. With `use_rep`, no expression is read.
 
     Parameters
     ----------

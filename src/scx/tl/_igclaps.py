@@ -53,8 +53,7 @@ def igclaps(
     """Cluster cells with a graph transformer trained by contrastive learning (IGCLAPS).
 
     The network learns an embedding, the tree of clusters is built on it, and the network's cluster
-    head then places each cell; see :doc:`/igclaps`. Nothing needs to be run first. The options not
-    described here are in :doc:`/options`.
+    head then places each cell; see :doc:`/igclaps`. Nothing needs to be run first.
 
     Parameters
     ----------

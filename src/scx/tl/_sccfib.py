@@ -46,7 +46,7 @@ def sccfib(
 ) -> AnnData | None:
     """Cluster cells by the information that clusters keep about genes and neighbours (scCFIB).
 
-    Nothing needs to be run first. The options not described here are in :doc:`/options`.
+    Nothing needs to be run first.
 
     Parameters
     ----------
