@@ -11,8 +11,9 @@ from .profiles import FEW_CELLS, FEW_GENES, Profiles
 
 # Genes detected, against the clusters that it copies.
 _SHALLOW = 0.5
-# The share of its profile that a shallow copy may leave unexplained.
-_UNEXPLAINED = 0.05
+# What a shallow copy may leave unexplained: a share of its profile, and one of its noise, as nearly
+# empty cells are clustered by the counts that they happen to share.
+_UNEXPLAINED, _SHARED_NOISE = 0.05, 0.25
 _MITOCHONDRIAL_FOLD, _MITOCHONDRIAL_SHARE = 2.5, 0.1
 
 
@@ -70,6 +71,7 @@ def find_copies(
         is_shallow = weights is not None and (
             profiles.unexplained(cluster, weights)
             < _UNEXPLAINED * profiles.products[cluster, cluster]
+            + _SHARED_NOISE * profiles.noise[cluster]
         )
         if is_mitochondrial[cluster] and not is_shallow:
             weights = _explain(profiles, cluster, healthy)
