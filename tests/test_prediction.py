@@ -377,3 +377,10 @@ def test_a_balanced_sample_keeps_small_groups_whole(sizes, limit):
     taken = np.bincount(groups[balanced_sample(groups, limit)])
     np.testing.assert_array_equal(taken, np.minimum(sizes, taken.max()))
     assert min(limit, len(groups)) - len(sizes) < taken.sum() <= limit
+
+
+def test_a_query_too_small_to_pool_fits_no_axes(simulated_study, monkeypatch):
+    reference, query = simulated_study
+    few = among(query, ["type 3"], keep=False)[:20].copy()
+    monkeypatch.delattr("scx._transfer.prediction.fit_projection")
+    assert is_right(predicted(few, reference)).all()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy import sparse
 from scipy.special import softmax
 
 from .._embedding.sampling import balanced_sample
-from .._expression.components import Projection, fit_projection
+from .._expression.components import fit_projection
 from .._expression.matrix import Expression
 from .._sparse import one_hot
 from .labeller import Calibration, Labeller
@@ -21,6 +22,8 @@ _FAMILIAR_SHARE, _MOST_ALLOWED = 0.25, 0.75
 # Surprise is allowed type by type, and the true cells may be a small part of those given a type.
 _FAMILIAR_SHARE_OF_TYPE = 0.1
 _PRIOR_CELLS = 5
+
+_Axes = Callable[[sparse.csr_matrix], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,12 @@ def predict_cells(
     shifts = np.zeros((1, n_types)) if batches is None else _shifts(labeller, expression, batches)
     codes = np.zeros(n_cells, int) if batches is None else batches
     n_neighbors = pooling_neighbors(min(n_cells, len(own.best)), recipe)
-    axes = _own_axes(labeller, labeller.features(expression.spaced(_CELLS_FOR_AXES).load()))
+    # Points serve only to pool cells with their neighbours.
+    axes: _Axes = _no_axes
+    own_axes: _Axes = _no_axes
+    if n_neighbors:
+        axes = _own_axes(labeller, labeller.features(expression.spaced(_CELLS_FOR_AXES).load()))
+        own_axes = _own_axes(labeller, calibration.features)
 
     def read(logged: sparse.csr_matrix, codes: np.ndarray) -> tuple[np.ndarray, ...]:
         features = labeller.features(logged)
@@ -66,8 +74,7 @@ def predict_cells(
         by_batch = allowance(surprise, own.surprise, batches, share)
         surprise -= allowance(surprise, own.surprise, batches * n_types + best, share, by_batch)
 
-    own_points = _own_axes(labeller, calibration.features)(calibration.features)
-    usual = novelty(own.distance, own.surprise, own_points, n_neighbors, recipe)
+    usual = novelty(own.distance, own.surprise, own_axes(calibration.features), n_neighbors, recipe)
     threshold = np.quantile(
         usual, 1 - rejection_rate, weights=calibration.weights, method="inverted_cdf"
     )
@@ -113,6 +120,10 @@ def _shifts(labeller: Labeller, expression: Expression, batches: np.ndarray) -> 
     return labeller.territories.shifts(scores, best, batches[some], batches.max() + 1)
 
 
-def _own_axes(labeller: Labeller, features: sparse.csr_matrix) -> Projection:
+def _own_axes(labeller: Labeller, features: sparse.csr_matrix) -> _Axes:
     """In the reference's axes, cells of a new type would be neighbours of known ones."""
     return fit_projection(features, labeller.discriminant.scale, _N_AXES, iterations=2)
+
+
+def _no_axes(features: sparse.csr_matrix) -> np.ndarray:
+    return np.empty((features.shape[0], 0), np.float32)
