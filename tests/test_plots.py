@@ -137,6 +137,14 @@ def test_overlap_colours_the_numbers_that_it_prints_and_frames_names(analysed):
     assert [frame.get_xy() for frame in ax.patches] == [(-0.5, -0.5), (0.5, 0.5)]
 
 
+def test_overlap_shows_the_names_that_are_too_close_to_call(analysed):
+    genes = analysed.var.groupby("marker_of", observed=True).groups
+    markers = {"one": genes["type 0"][:4], "its twin": genes["type 0"][4:8], "b": genes["type 1"]}
+    ax = scx.pl.overlap(analysed, "types", markers, show=False)
+    frames = {frame.get_xy(): frame.get_linestyle() for frame in ax.patches}
+    assert frames == {(-0.5, -0.5): "--", (0.5, -0.5): "--", (1.5, 0.5): "solid"}
+
+
 def test_evidence_names_what_each_split_divides(fitted):
     fitted.obs["sccfib"] = fitted.obs["sccfib"].cat.rename_categories(list("abcd"))
     ticks = scx.pl.evidence(fitted, n_splits=5, show=False).get_yticklabels()

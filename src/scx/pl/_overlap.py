@@ -26,7 +26,8 @@ def overlap(
 ) -> Axes | None:
     """Draw how many top genes each cluster shares with each reference group.
 
-    A frame marks the match that gives a cluster its name. A row without one has no clear match.
+    A frame marks the match that gives a cluster its name. Dashed frames mark the `candidates` of a
+    cluster that several names fit about equally well, and so has none.
 
     Parameters
     ----------
@@ -62,19 +63,17 @@ def overlap(
             color=color,
             fontsize="x-small",
         )
-    for row, column in enumerate(table.columns.get_indexer(found.names)):
-        if column >= 0:
-            corner = (column - 0.5, row - 0.5)
-            ax.add_patch(
-                Rectangle(
-                    corner, 1, 1, fill=False, color="tab:orange", lw=1.8, clip_on=False, zorder=3
-                )
-            )
+    for row, names in enumerate(found.candidates):
+        line: dict[str, Any] = {"lw": 1.8} if len(names) == 1 else {"lw": 1, "ls": "--"}
+        for column in table.columns.get_indexer(names):
+            frame = Rectangle((column - 0.5, row - 0.5), 1, 1, fill=False, clip_on=False, **line)
+            frame.set(color="tab:orange", zorder=3)
+            ax.add_patch(frame)
     label_ticks(ax.xaxis, table.columns, rotation=90)
     label_ticks(ax.yaxis, table.index)
     ax.set_xlabel(reference if isinstance(reference, str) else "markers", **TEXT)
     ax.set_ylabel(key, **TEXT)
-    ax.set_title("framed: gives the row its name", **TEXT)
+    ax.set_title("framed: gives the row its name\ndashed: too close to call", **TEXT)
     scale = ax.figure.colorbar(
         image, ax=ax, ticks=MaxNLocator(5, integer=True), shrink=min(1, 12 / n_rows)
     )
