@@ -165,3 +165,10 @@ def test_bad_options_leave_no_figure(fitted, options, message):
     with refused(fitted, message):
         scx.pl.tree(fitted, **options)
     assert not plt.get_fignums()
+
+
+def test_a_subset_has_no_more_tips_than_its_own_leaves(fitted):
+    part = fitted[fitted.obs["sccfib"] == "0"].copy()
+    most = part.obs["sccfib_leaf"].nunique()
+    with pytest.raises(ValueError, match=f"to {most} .the leaves of the tree"):
+        scx.pl.tree(part, n_clusters=most + 1)

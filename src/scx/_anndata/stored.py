@@ -19,12 +19,13 @@ from .._model.model import Model
 from .._sparse import as_csr
 from .._taxonomy.confidence import label_confidence
 from .._taxonomy.levels import LEVELS, Level
-from .._taxonomy.naming import name_level
+from .._taxonomy.naming import name_after, name_by_size, name_level
 from .._taxonomy.splits import SplitGenes, split_genes
 from .._taxonomy.tree import Tree
-from .arguments import Mask, listed
+from .arguments import Mask, listed, whole_number
 from .containers import loaded
-from .inputs import FitOptions, read_labels
+from .inputs import FitOptions
+from .labels import read_labels
 from .source import ChosenMatrix, choose_matrix
 from .stored_form import FitRecord, holds_model, read_record
 
@@ -269,6 +270,25 @@ class StoredFit:
         renamed = [now.get(group, name) for group, name in enumerate(names)]
         is_clear = len(now) == len(pairs) and len(set(renamed)) == len(names)
         return of_leaf, renamed if is_clear else names
+
+    def cut(
+        self, n_clusters: int, leaves: np.ndarray, *, keep_names: bool = True
+    ) -> tuple[np.ndarray, list[str]]:
+        """Each leaf's cluster or -1, and their names, in a cut over the cells of ``leaves``."""
+        present, sizes = np.unique(leaves, return_counts=True)
+        tree = self.tree.among(present)[0]
+        why = (
+            " (the leaves of the tree, its smallest groups of these cells; for more, run "
+            f"scx.tl.{self.model.method} with n_clusters or restrict_to)"
+        )
+        whole_number("n_clusters", n_clusters, 1, len(present), why)
+        groups, of_leaf = tree.cut(n_clusters), np.full(self.tree.n_leaves, -1)
+        if keep_names:
+            clusters, names = self.level_names("default")
+            of_leaf[present], names = name_after(groups, clusters[present], names, sizes)
+        else:
+            of_leaf[present], names = name_by_size(groups, sizes)
+        return of_leaf, names
 
     def points(self, rows: np.ndarray) -> np.ndarray:
         """Where some fitted cells lie in the embedding."""

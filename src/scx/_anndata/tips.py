@@ -9,13 +9,12 @@ import pandas as pd
 from anndata import AnnData
 
 from .._taxonomy.levels import LEVELS, Level
-from .._taxonomy.naming import name_after
 from .._verdicts.relations import ClusterTree
 from .._verdicts.sums import ClusterSums
 from . import arguments
-from .inputs import read_labels
 from .judged import fit_behind
 from .labelled import Labelled, read_labelled, summarize_labels
+from .labels import read_labels
 from .stored import StoredFit
 
 
@@ -76,14 +75,8 @@ def _recut(fit: StoredFit, n_clusters: int) -> tuple[np.ndarray, list[str]]:
         raise ValueError(
             f"uns[{fit.key!r}] has no tree to cut into n_clusters. Leave n_clusters out."
         )
-    arguments.whole_number(
-        "n_clusters", n_clusters, 2, fit.tree.n_leaves, " (the leaves of the tree)"
-    )
-    present, sizes = np.unique(fit.leaves[fit.leaves >= 0], return_counts=True)
-    clusters, names = fit.level_names("default")
-    groups, of_leaf = fit.tree.among(present)[0].cut(n_clusters), np.full(len(clusters), -1)
-    of_leaf[present], names = name_after(groups, clusters[present], names, sizes)
-    return of_leaf, names
+    arguments.whole_number("n_clusters", n_clusters, 2)
+    return fit.cut(n_clusters, fit.leaves[fit.leaves >= 0])
 
 
 def _read_cut(fit: StoredFit, of_leaf: np.ndarray, names: list[str], column: str) -> Labelled:

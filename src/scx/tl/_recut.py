@@ -10,7 +10,6 @@ from .._anndata.entry import public
 from .._anndata.inputs import FitOptions, restricted_cells
 from .._anndata.stored import StoredFit
 from .._anndata.writing import cluster_labels, spread, write_labels
-from .._taxonomy.naming import name_after, name_by_size
 from .._threads import thread_budget
 
 
@@ -24,7 +23,7 @@ def recut(
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
-    """Take another level of a stored merge tree, without fitting again.
+    """Cut a stored tree into another number of clusters, without fitting again.
 
     Cuts are nested. A cluster that the cut leaves as it is keeps its name; the parts of cluster
     `"3"` are `"3_0"`, `"3_1"`, ..., and clusters that are joined become `"3+5"`.
@@ -32,7 +31,8 @@ def recut(
     Parameters
     ----------
     n_clusters
-        The number of clusters, up to the number of leaves.
+        The number of clusters, up to that of the tree's smallest groups, its
+        :term:`leaves <leaf>`.
     key
         The stored result of either method.
     restrict_to
@@ -53,23 +53,12 @@ def recut(
     """
     arguments.check_target(adata, key_added, copy=copy)
     fit, request = StoredFit.find(adata, key), FitOptions(restrict_to=restrict_to)
-    leaves = fit.leaves
-    rows = np.flatnonzero((leaves >= 0) & restricted_cells(adata, request))
-    present, place, sizes = np.unique(leaves[rows], return_inverse=True, return_counts=True)
-    why = (
-        " (the leaves of the tree here; for more, run scx.tl.sccfib with n_clusters or restrict_to)"
-    )
-    count = 0 if n_clusters is None else n_clusters
-    arguments.whole_number("n_clusters", count, 1, len(present), why)
-    groups = fit.tree.among(present)[0].cut(n_clusters)
-    if restrict_to is None:
-        clusters, names = fit.level_names("default")
-        groups, names = name_after(groups, clusters[present], names, sizes)
-    else:
-        groups, names = name_by_size(groups, sizes)
-    labels = cluster_labels(adata, groups[place], names, rows, request)
+    rows = np.flatnonzero((fit.leaves >= 0) & restricted_cells(adata, request))
+    of_leaf, names = fit.cut(n_clusters, fit.leaves[rows], keep_names=restrict_to is None)
+    codes = of_leaf[fit.leaves[rows]]
+    labels = cluster_labels(adata, codes, names, rows, request)
     with thread_budget(None):
-        confidence = fit.confidence(rows, groups[place])
+        confidence = fit.confidence(rows, codes)
 
     adata = adata.copy() if copy else adata
     column = key_added or f"{fit.key}_{n_clusters}{'' if restrict_to is None else '_R'}"
