@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from pathlib import Path
 
 import pytest
 
@@ -62,3 +63,13 @@ def test_shared_text_fills_only_the_gaps():
 def test_every_shared_text_is_used():
     shown = {pair for call in CALLS.values() for pair in descriptions(call)}
     assert {(name, " ".join(text.split())) for name, text in SHARED.items()} <= shown
+
+
+def test_a_wrong_call_is_named_in_its_error():
+    with pytest.raises(TypeError, match=r"^overlap\(\) missing a required argument: 'key'"):
+        scx.pl.overlap(None)
+
+
+def test_every_plot_has_a_picture_in_the_docs():
+    page = (Path(__file__).parents[1] / "docs" / "plots.md").read_text(encoding="utf-8")
+    assert set(re.findall(r"^scx\.pl\.(\w+)\(", page, re.MULTILINE)) == set(scx.pl.__all__)

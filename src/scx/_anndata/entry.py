@@ -27,7 +27,10 @@ def public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
 
     @wraps(function)
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Result:
-        bound = signature.bind(*args, **kwargs)
+        try:
+            bound = signature.bind(*args, **kwargs)
+        except TypeError as fault:
+            raise TypeError(f"{function.__name__}() {fault}") from None
         given = dict(bound.arguments)
         for name, argument in given.items():
             _check(signature.parameters[name], argument)
