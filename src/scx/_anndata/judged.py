@@ -11,8 +11,9 @@ from .._verdicts.clusters import Clusters
 from .._verdicts.relations import ClusterTree
 from .._verdicts.sums import ClusterSums
 from .arguments import Mask, resolve_mask
-from .inputs import gene_labels, read_labels
+from .inputs import gene_labels
 from .labelled import Labelled
+from .labels import read_labels
 from .stored import StoredFit, models_in
 
 

@@ -14,7 +14,7 @@ from .._expression.matrix import Expression
 from .._expression.specificity import specificity, top_genes
 from .._expression.summaries import GroupSummary, summarize
 from .arguments import Mask, listed, resolve_mask
-from .inputs import read_labels
+from .labels import read_labels
 from .source import ChosenMatrix, choose_matrix
 from .stored import StoredFit, models_in, require_contrast
 

@@ -16,7 +16,7 @@ from .._transfer.labeller import Labeller
 from .._transfer.padding import are_padded
 from .arguments import listed
 from .containers import loaded
-from .inputs import read_labels
+from .labels import read_labels
 from .matching import LEAST_SHARE, GeneMatcher
 from .references import Teacher, find_teacher, train
 from .source import choose_matrix

@@ -16,7 +16,8 @@ from .._transfer.recipe import RECIPES
 from .._transfer.reference import Reference
 from .arguments import require
 from .containers import main_matrix
-from .inputs import MIN_CELLS, read_labels
+from .inputs import MIN_CELLS
+from .labels import read_labels
 from .source import ChosenMatrix, choose_matrix
 from .stored import StoredFit, models_in
 from .stored_form import TrainedReference, holds_reference, read_entries

@@ -15,7 +15,8 @@ from .._model.clustering import Clustering, Settings
 from .._taxonomy.levels import LEVELS
 from .._taxonomy.naming import name_level
 from .batches import write_batches
-from .inputs import FitOptions, read_labels
+from .inputs import FitOptions
+from .labels import read_labels
 from .rankings import RANKING_METHODS
 from .source import ChosenMatrix
 from .stored_form import model_entries, pack

@@ -1,4 +1,4 @@
-"""The correction of one batch, or of a new sample, against a reference."""
+"""The correction of one batch against the others, its reference."""
 
 from __future__ import annotations
 

@@ -11,7 +11,8 @@ from anndata import AnnData
 from scipy import sparse
 
 from .._anndata import arguments
-from .._anndata.inputs import FitOptions, read_fit_data, read_labels
+from .._anndata.inputs import FitOptions, read_fit_data
+from .._anndata.labels import read_labels
 from .._embedding.cells import embed_cells
 from .._embedding.recipe import EmbeddingRecipe
 from .._expression.matrix import linear

@@ -10,7 +10,7 @@ from sklearn import metrics
 
 from .._anndata.entry import public
 from .._anndata.graphs import read_graph, read_graph_record
-from .._anndata.inputs import read_labels
+from .._anndata.labels import read_labels
 
 _RECOVERED_F1, _SCORED_CELLS = 0.7, 10
 

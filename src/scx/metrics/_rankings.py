@@ -10,7 +10,8 @@ from anndata import AnnData
 from .._anndata import arguments
 from .._anndata.entry import public
 from .._anndata.features import raw_var
-from .._anndata.inputs import gene_labels, read_labels
+from .._anndata.inputs import gene_labels
+from .._anndata.labels import read_labels
 from .._expression.marker_matches import match_markers
 
 

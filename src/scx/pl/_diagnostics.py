@@ -10,7 +10,7 @@ from matplotlib.colors import PowerNorm
 from .._anndata import arguments
 from .._anndata.entry import public
 from .._anndata.graphs import read_graph_record
-from .._anndata.inputs import read_labels
+from .._anndata.labels import read_labels
 from .._anndata.stored import StoredFit
 from .._graph.dense_enhancement import enhance
 from .._graph.neighbors import unit_rows
@@ -44,7 +44,7 @@ def enhancement(
     neighbors_key
         The graph whose components are used, from :func:`~scx.pp.ne_graph` or elsewhere.
     n_cells
-        The diffusion is run on a sample of at most this many cells.
+        The diffusion is run on at most this many cells, chosen at random.
 
     Examples
     --------

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from .._anndata.entry import public
-from .._anndata.inputs import read_labels
+from .._anndata.labels import read_labels
 from ._canvas import TEXT, axes, cluster_colors, finish, label_ticks, short
 from ._crossings import untangle
 

@@ -69,7 +69,7 @@ def gene_information(
     The changed copy if `copy`, otherwise `None`. Sets `uns["gene_information"]` in the layout of
     :func:`scanpy.tl.rank_genes_groups`, with NaN for p-values. Its `"bits"` is the total over all
     groups, or with a `reference` over that and `groups`. With `n_splits`, its table of `"splits"`
-    has up to ten genes for each side.
+    has up to ten genes for each of a split's two groups.
 
     Examples
     --------

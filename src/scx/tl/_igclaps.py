@@ -13,7 +13,8 @@ from .._anndata.arguments import Mask, Seed
 from .._anndata.cluster_count import check_count, check_count_or_resolution
 from .._anndata.entry import public
 from .._anndata.inheritance import with_inherited
-from .._anndata.inputs import FitOptions, Restriction, read_fit_data, read_labels
+from .._anndata.inputs import FitOptions, Restriction, read_fit_data
+from .._anndata.labels import read_labels
 from .._anndata.writing import result_key, write_clustering
 from .._expression.values import Values
 from .._igclaps.fit import IgclapsSettings

@@ -36,8 +36,8 @@ def stability(
     the closest cluster or branch of a refit, and a cell that of its cluster with the closest one
     that holds the cell. Both are means over the refits: 1 is a perfect match and 0 is chance.
 
-    Above 21,000 cells the refits draw on a sample of every cluster. Each other cell gets the mean
-    score of the nearest sampled cells of its cluster.
+    Above 21,000 cells the refits use only some cells of each cluster. Each other cell gets the
+    mean score of the nearest of those in its cluster.
 
     Parameters
     ----------
@@ -46,7 +46,7 @@ def stability(
     groupby
         A level or a recut of it to score instead. The results are named after this column.
     n_rounds
-        Rounds of three fits: 2, or 1 where the cells are sampled.
+        Rounds of three fits: 2, or 1 where only some cells are used.
 
     Returns
     -------

@@ -9,7 +9,7 @@ from .._anndata import arguments
 from .._anndata.arguments import Mask
 from .._anndata.entry import public
 from .._anndata.features import find_genes
-from .._anndata.inputs import read_labels
+from .._anndata.labels import read_labels
 from .._anndata.references import checksum, read_reference_cells, reference_key, train
 from .._anndata.stored import models_in
 from .._anndata.stored_form import TrainedReference, stamped_entries
