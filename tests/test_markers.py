@@ -216,6 +216,18 @@ def test_a_tie_gives_no_name_and_shows_the_candidates(blood):
     assert found.candidates["naive"] == []
 
 
+def test_names_that_all_fit_badly_are_no_candidates():
+    adata = ad.AnnData(var=pd.DataFrame(index=["shared", "a1", "a2", "b1", "b2"]))
+    adata.uns["ranked"] = {
+        "names": np.rec.fromarrays([adata.var_names.to_numpy(object)], names="cluster"),
+        "logfoldchanges": np.rec.fromarrays([[3.0, -20, -20, -20, -20]], names="cluster"),
+    }
+    markers = {"a": ["shared", "a1", "a2"], "b": ["shared", "b1", "b2"]}
+    found = scx.metrics.ranking_overlap(adata, "ranked", markers, n_genes=1)
+    assert found.counts.loc["cluster"].tolist() == [1, 1]
+    assert found.candidates["cluster"] == []
+
+
 def test_a_ranking_without_fold_changes_names_by_its_top_genes(blood):
     adata = blood.copy()
     adata.uns["bare"] = {"names": adata.uns["gene_information"]["names"][:3]}

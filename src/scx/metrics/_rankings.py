@@ -14,6 +14,8 @@ from .._anndata.inputs import gene_labels
 from .._anndata.labels import read_labels
 from .._expression.marker_matches import match_markers
 
+_POOR_MATCH = 0.25
+
 
 @dataclass(frozen=True)
 class _Ranked:
@@ -62,8 +64,8 @@ def ranking_overlap(
 
     A name needs some of its markers among the cluster's top genes, and a lead over every other
     name in how raised all of its markers are. Of close names, one that fits another cluster much
-    better gives way. If several are left, the cluster gets none, and `candidates` lists them.
-    A type that is not in `reference` can take a relative's name.
+    better gives way. If several are left, the cluster gets none, and `candidates` lists them
+    unless all match poorly. A type that is not in `reference` can take a relative's name.
 
     The scCFIB paper compares 50 genes, and takes `counts.idxmax(axis=1)` for the names. The IGCLAPS
     paper's settings are `n_genes=200`, `max_pval_adj=0.01` and `min_log2fc=1`.
@@ -125,6 +127,8 @@ def ranking_overlap(
         min_lead,
     )
     close &= (close & (shares >= min_share) & (counts > 0)).to_numpy().any(axis=1, keepdims=True)
+    # Names also tie where all of them fit badly, and then none is a candidate.
+    close[(close.sum(axis=1) > 1) & (matches.max(axis=1) < _POOR_MATCH)] = False
     candidates = [
         list(counts.columns[kept][np.argsort(-row[kept], kind="stable")])
         for row, kept in zip(matches, close, strict=True)

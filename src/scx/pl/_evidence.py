@@ -38,8 +38,6 @@ def evidence(
 
     Parameters
     ----------
-    key
-        The stored result of either method.
     n_splits
         How many to draw, from the top of the tree. By default, five more than the fine level has.
 
