@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 from llvmlite import ir
 from numba import njit
+from scipy import sparse
 
 import scx
+from scx import _products
 from scx._graph import ranking
 from scx._sccfib import kernel
 
@@ -106,4 +108,12 @@ def test_the_ranking_compiles_without_typed_pointers(pointer_uses):
     indices, best = np.zeros((1, 5), np.int32), np.full((1, 5), -np.inf, np.float32)
     njit(ranking.keep_largest.py_func)(block, np.array([0]), 0, np.array([-1]), indices, best)
     assert indices[0].tolist() == np.argsort(-block[0])[:5].tolist()
+    assert set(pointer_uses) == {True}
+
+
+def test_the_products_compile_without_typed_pointers(pointer_uses):
+    matrix = sparse.random(3, 5, 0.5, "csr", np.float32, 0)
+    table, rows = np.ones((5, 80), np.float32), np.zeros((3, 80), np.float32)
+    njit(_products._by_rows.py_func)(matrix.indptr, matrix.indices, matrix.data, table, rows, False)
+    np.testing.assert_allclose(rows, matrix @ table, rtol=1e-6)
     assert set(pointer_uses) == {True}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy import sparse
 
 from ._threads import blocks, thread_map
 
-_ROWS_PER_TASK = 1024
+_ROWS_PER_TASK, _ENTRIES_PER_TASK = 1024, 2**19
 
 
 def as_csr(matrix: Any) -> sparse.csr_matrix:
@@ -21,10 +22,21 @@ def as_csr(matrix: Any) -> sparse.csr_matrix:
     return matrix
 
 
+def from_arrays(
+    values: np.ndarray, indices: np.ndarray, indptr: np.ndarray, n_columns: int
+) -> sparse.csr_matrix:
+    """In the kernels' layout. SciPy's constructor would copy any array that is a small slice."""
+    matrix = sparse.csr_matrix((len(indptr) - 1, n_columns), dtype=np.float32)
+    matrix.data = np.ascontiguousarray(values, np.float32)
+    matrix.indices, matrix.indptr = (np.ascontiguousarray(a, np.int32) for a in (indices, indptr))
+    return matrix
+
+
 def with_values(matrix: sparse.csr_matrix, values: np.ndarray) -> sparse.csr_matrix:
     """A matrix that shares the pattern of ``matrix``."""
-    values = values.astype(np.float32, copy=False)
-    return sparse.csr_matrix((values, matrix.indices, matrix.indptr), shape=matrix.shape)
+    changed = copy(matrix)
+    changed.data = np.ascontiguousarray(values, np.float32)
+    return changed
 
 
 def row_sums(matrix: sparse.csr_matrix) -> np.ndarray:
@@ -32,8 +44,9 @@ def row_sums(matrix: sparse.csr_matrix) -> np.ndarray:
 
 
 def scale_rows(matrix: sparse.csr_matrix, factors: np.ndarray) -> sparse.csr_matrix:
-    per_entry = np.repeat(factors.astype(np.float32), np.diff(matrix.indptr))
-    return with_values(matrix, np.multiply(matrix.data, per_entry, out=per_entry))
+    scaled = np.empty(matrix.nnz, np.float32)
+    _scale_rows(matrix.indptr, matrix.data, factors.astype(np.float32), scaled)
+    return with_values(matrix, scaled)
 
 
 def normalize_rows(matrix: sparse.csr_matrix, total: float = 1.0) -> sparse.csr_matrix:
@@ -47,14 +60,62 @@ def select_columns(matrix: sparse.csr_matrix, columns: np.ndarray) -> sparse.csr
         return matrix
     places = np.full(matrix.shape[1], -1, np.int32)
     places[columns] = np.arange(len(columns))
-    arrays = _renumber(matrix.indptr, matrix.indices, matrix.data, places)
-    return sparse.csr_matrix(arrays, shape=(matrix.shape[0], len(columns)))
+    values, indices, indptr = _renumber(matrix.indptr, matrix.indices, matrix.data, places)
+    return from_arrays(values, indices, indptr, len(columns))
 
 
-def group_sums(matrix: sparse.csr_matrix, labels: np.ndarray, n_groups: int) -> np.ndarray:
-    """Groups by columns, in float64."""
+def side_by_side(
+    left: sparse.csr_matrix, right: sparse.csr_matrix, totals: tuple[float, float]
+) -> sparse.csr_matrix:
+    """Each row of the two, scaled to their ``totals``. A matrix with a total of 0 stays empty."""
+    parts = [
+        m if total else as_csr(m.shape) for m, total in zip((left, right), totals, strict=True)
+    ]
+    indptr = parts[0].indptr + parts[1].indptr
+    indices, data = np.empty(indptr[-1], np.int32), np.empty(indptr[-1], np.float32)
+
+    def fill(rows: slice) -> None:
+        starts, first_column = indptr[rows].copy(), 0
+        for part, total in zip(parts, totals, strict=True):
+            own = part.indptr[rows.start : rows.stop + 1], part.indices, part.data
+            _append_rows(*own, total, first_column, starts, indices, data)
+            first_column += part.shape[1]
+
+    list(thread_map(fill, blocks(left.shape[0], _ROWS_PER_TASK)))
+    return from_arrays(data, indices, indptr, left.shape[1] + right.shape[1])
+
+
+def stack_rows(chunks: list[sparse.csr_matrix]) -> sparse.csr_matrix:
+    starts = np.cumsum([0, *(chunk.nnz for chunk in chunks)])
+    indices, data = np.empty(starts[-1], np.int32), np.empty(starts[-1], np.float32)
+
+    def fill(place: int) -> np.ndarray:
+        chunk, entries = chunks[place], slice(starts[place], starts[place + 1])
+        indices[entries], data[entries] = chunk.indices, chunk.data
+        return chunk.indptr[1:] + starts[place]
+
+    indptr = np.concatenate([[0], *thread_map(fill, range(len(chunks)))])
+    return from_arrays(data, indices, indptr, chunks[0].shape[1])
+
+
+def column_moments(matrix: sparse.csr_matrix) -> tuple[np.ndarray, np.ndarray]:
+    """The mean of each column, and of its squares."""
+
+    def add(entries: slice) -> np.ndarray:
+        return _column_powers(matrix.indices[entries], matrix.data[entries], matrix.shape[1])
+
+    sums = sum(
+        thread_map(add, blocks(matrix.nnz, _ENTRIES_PER_TASK)), np.zeros((matrix.shape[1], 2))
+    )
+    return (sums[:, 0] / matrix.shape[0]).astype(np.float32), sums[:, 1] / matrix.shape[0]
+
+
+def group_sums(
+    matrix: sparse.csr_matrix, labels: np.ndarray, n_groups: int, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Groups by columns, in float64. Each row counts by its place in ``weights``."""
     sums = np.zeros((n_groups, matrix.shape[1]))
-    add_by_group(matrix, labels, sums)
+    add_by_group(matrix, labels, sums, weights)
     return sums
 
 
@@ -69,27 +130,32 @@ def dense_group_sums(rows: np.ndarray, labels: np.ndarray) -> np.ndarray:
     return sums
 
 
-def add_by_group(matrix: sparse.csr_matrix, labels: np.ndarray, sums: np.ndarray) -> None:
-    _add_rows(matrix.indptr, matrix.indices, matrix.data, labels.astype(np.int64), sums)
+def add_by_group(
+    matrix: sparse.csr_matrix,
+    labels: np.ndarray,
+    sums: np.ndarray,
+    weights: np.ndarray | None = None,
+) -> None:
+    arrays = matrix.indptr, matrix.indices, matrix.data, labels.astype(np.int64)
+    weights = np.ones(len(labels)) if weights is None else weights
+
+    def add(rows: np.ndarray) -> None:
+        _add_rows(*arrays, weights, rows, sums)
+
+    list(thread_map(add, rows_by_group(labels)))
+
+
+def rows_by_group(labels: np.ndarray) -> list[np.ndarray]:
+    """Tasks of whole groups, so that no two write the same sums, and those stay in the cache."""
+    order = np.argsort(labels, kind="stable")
+    firsts = labels[order].searchsorted(labels[order[_ROWS_PER_TASK::_ROWS_PER_TASK]])
+    return np.split(order, np.unique(firsts))
 
 
 def one_hot(labels: np.ndarray, n_groups: int | None = None) -> sparse.csr_matrix:
     shape = (len(labels), n_groups or labels.max() + 1)
     ones = np.ones(len(labels), np.float32)
     return sparse.csr_matrix((ones, labels, np.arange(len(labels) + 1)), shape=shape)
-
-
-def product(matrix: sparse.csr_matrix, dense: np.ndarray) -> np.ndarray:
-    """``matrix @ dense``."""
-    dense = np.ascontiguousarray(dense, np.float32)
-    out = np.zeros((matrix.shape[0], dense.shape[1]), np.float32)
-
-    def fill(rows: slice) -> None:
-        indptr = matrix.indptr[rows.start : rows.stop + 1]
-        _gather(indptr, matrix.indices, matrix.data, dense, out[rows])
-
-    list(thread_map(fill, blocks(len(out), _ROWS_PER_TASK)))
-    return out
 
 
 @njit(cache=True, nogil=True, fastmath={"reassoc"})
@@ -121,29 +187,58 @@ def _renumber(
 
 @njit(cache=True, nogil=True)
 def _add_rows(
-    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, labels: np.ndarray, sums: np.ndarray
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    rows: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     # Unsigned indices spare numba its check for negative ones.
-    for row in range(len(labels)):
-        total = sums[labels[row]]
+    for row in rows:
+        total, weight = sums[labels[row]], weights[row]
         for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
-            total[np.uint32(indices[entry])] += data[entry]
+            total[np.uint32(indices[entry])] += data[entry] * weight
 
 
-@njit(cache=True, nogil=True, fastmath={"contract"})
-def _gather(
-    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, dense: np.ndarray, out: np.ndarray
+@njit(cache=True, nogil=True)
+def _scale_rows(indptr: np.ndarray, data: np.ndarray, factors: np.ndarray, out: np.ndarray) -> None:
+    for row, factor in enumerate(factors):
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            out[entry] = data[entry] * factor
+
+
+@njit(cache=True, nogil=True)
+def _append_rows(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    total: float,
+    first_column: int,
+    starts: np.ndarray,
+    all_indices: np.ndarray,
+    all_data: np.ndarray,
 ) -> None:
-    for row in range(len(out)):
-        start, stop = indptr[row], indptr[row + 1]
-        fours = stop - (stop - start) % 4
-        # Four entries at a time, so that the output is read and written a quarter as often.
-        for e in range(start, fours, 4):
-            a, b, c, d = indices[e], indices[e + 1], indices[e + 2], indices[e + 3]
-            p, q, r, s = data[e], data[e + 1], data[e + 2], data[e + 3]
-            for k in range(dense.shape[1]):
-                out[row, k] += p * dense[a, k] + q * dense[b, k] + r * dense[c, k] + s * dense[d, k]
-        for e in range(fours, stop):
-            a, p = indices[e], data[e]
-            for k in range(dense.shape[1]):
-                out[row, k] += p * dense[a, k]
+    """Write each row from its place in ``starts``, which then moves past it."""
+    for row, found in enumerate(_row_sums(indptr, data)):
+        factor = np.float32(total / found if found > 0 else total)
+        columns, values = (
+            indices[indptr[row] : indptr[row + 1]],
+            data[indptr[row] : indptr[row + 1]],
+        )
+        new_columns, new_values = all_indices[starts[row] :], all_data[starts[row] :]
+        for entry in range(len(columns)):
+            new_columns[entry] = columns[entry] + first_column
+            new_values[entry] = values[entry] * factor
+        starts[row] += len(columns)
+
+
+@njit(cache=True, nogil=True)
+def _column_powers(indices: np.ndarray, data: np.ndarray, n_columns: int) -> np.ndarray:
+    sums = np.zeros((n_columns, 2))
+    for entry in range(len(data)):
+        column, value = np.uint32(indices[entry]), np.float64(data[entry])
+        sums[column, 0] += value
+        sums[column, 1] += value * value
+    return sums

@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from .._sparse import as_csr, product
+from .._products import product
+from .._sparse import as_csr
 
 #: The shift's share of a gene's variance, and its ratio to what the corrected components explain.
 _LEAST_SHARE, _LEAST_RATIO = 0.03, 0.5

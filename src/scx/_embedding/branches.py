@@ -10,12 +10,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import linalg, sparse
 
-from .._expression.components import Axes, Projection, column_means, find_axes
+from .._expression.components import Axes, Projection, find_axes
 from .._expression.matrix import Expression
 from .._graph.communities import find_communities
 from .._graph.neighbors import find_neighbors
 from .._graph.weights import shared_neighbor_graph
-from .._sparse import as_csr, with_values
+from .._sparse import as_csr, column_moments
 from .._threads import thread_map
 from .gaussians import Gaussians
 from .sampling import sample_groups
@@ -80,6 +80,6 @@ def with_branch_axes(
 
 def _signal(axes: Axes, logged: sparse.csr_matrix, weights: np.ndarray) -> np.ndarray:
     """The share of each component's variance, in these cells, that independent genes lack."""
-    variances = column_means(with_values(logged, logged.data**2)) - column_means(logged) ** 2
-    by_chance = (variances * weights**2) @ axes.vectors**2
+    mean, squares = column_moments(logged)
+    by_chance = ((squares - mean**2) * weights**2) @ axes.vectors**2
     return 1 - by_chance / (axes.projection(weights)(logged).var(axis=0) + 1e-12)

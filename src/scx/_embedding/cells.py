@@ -19,12 +19,15 @@ from .._graph import dense_enhancement
 from .._graph.enhancement import enhanced_neighbors
 from .._graph.neighbors import NeighborIndex, Neighbors
 from .._graph.weights import Graph, shared_neighbor_graph, with_self_loops
-from .._sparse import as_csr, normalize_rows, product, select_columns
+from .._products import product
+from .._sparse import as_csr, normalize_rows, select_columns
 from .branches import with_branch_axes
 from .recipe import EmbeddingRecipe
 from .sampling import sample_cells, without_copies
 
 _FLAT_SPECTRUM = 8
+# The papers' flavours, which limit their cells, always search exactly.
+_EXACT_UP_TO = 5000
 
 
 @dataclass(frozen=True)
@@ -67,7 +70,7 @@ class EmbeddedCells:
     @cached_property
     def graph(self) -> Graph:
         """Over all cells."""
-        return self.given_graph or Graph.of(self._neighbors, weighted=self.recipe.weighted)
+        return self.given_graph or Graph.of(self.neighbors, weighted=self.recipe.weighted)
 
     @cached_property
     def edges(self) -> sparse.csr_matrix:
@@ -75,7 +78,7 @@ class EmbeddedCells:
         if self.given_graph is not None:
             return as_csr(self.given_graph.connectivities)
         if len(self.sample) == len(self.components):
-            return self._neighbors.edges()
+            return self.neighbors.edges()
         return link_points(self.components[self.sample], self.recipe, self.n_neighbors).edges()
 
     @cached_property
@@ -86,7 +89,7 @@ class EmbeddedCells:
         return as_csr(self.graph.connectivities)
 
     @cached_property
-    def _neighbors(self) -> Neighbors:
+    def neighbors(self) -> Neighbors:
         # Correlations of the genes would ignore a batch correction or an outside embedding.
         if self.recipe.similarity == "cosine" or self.offsets is not None:
             workers = workers_for(self.expression.matrix, self.components.nbytes)
@@ -99,7 +102,11 @@ class EmbeddedCells:
 def link_points(
     points: np.ndarray, recipe: EmbeddingRecipe, k: int, workers: Spread | None = None
 ) -> Neighbors:
-    index = NeighborIndex.build(points, recipe.most_probes)
+    # Clusters are found in the sample's graph, so that one must miss fewer neighbours.
+    recall = 0.98 if len(points) <= recipe.sample_size else 0.93
+    index = NeighborIndex.build(
+        points, recipe.most_probes, recipe.max_cells or _EXACT_UP_TO, recall
+    )
     if recipe.enhance:
         return enhanced_neighbors(index, k)
     return index.among_own(k)[0] if workers is None else index.among_own_on(workers, k)

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from numba import njit
 
 from .._graph.communities import relabel
 from .._sparse import dense_group_sums
-from .._threads import blocks
+from .._threads import blocks, thread_map
 
 _SHRINKAGE = 0.1
 _ROUNDS = 4
@@ -42,14 +43,45 @@ class Gaussians:
         with np.errstate(divide="ignore"):
             offsets = np.log(self.sizes) - (slopes * self.centres).sum(axis=1) / 2
         slopes, offsets = slopes.astype(np.float32), offsets.astype(np.float32)
-        best = np.empty(len(points), int)
-        for part in blocks(len(points), 1024):
-            scores = points[part] @ slopes.T
-            scores += offsets
-            if parents is not None:
-                scores[parents[0][part, None] != parents[1][: len(offsets)]] = -np.inf
-            best[part] = scores.argmax(axis=1)
-        return best
+        if parents is not None:
+            order = np.argsort(parents[1][: len(offsets)], kind="stable")
+            bounds = parents[1][order].searchsorted(np.arange(parents[0].max(initial=0) + 2))
+            return order[_best_child(points, parents[0], bounds, slopes[order], offsets[order])]
+        parts = [points[part] for part in blocks(max(len(points), 1), 1024)]
+        return np.concatenate(list(thread_map(lambda p: _best(p @ slopes.T, offsets), parts)))
+
+
+@njit(cache=True, nogil=True)
+def _best(scores: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    best = np.zeros(len(scores), np.int64)
+    for point in range(len(scores)):
+        highest = np.float32(-np.inf)
+        for group in range(len(offsets)):
+            score = scores[point, group] + offsets[group]
+            if score > highest:
+                best[point], highest = group, score
+    return best
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+def _best_child(
+    points: np.ndarray,
+    parents: np.ndarray,
+    bounds: np.ndarray,
+    slopes: np.ndarray,
+    offsets: np.ndarray,
+) -> np.ndarray:
+    """The groups of a parent lie between two of the ``bounds``."""
+    best = bounds[parents]
+    for point, parent in enumerate(parents):
+        highest = np.float32(-np.inf)
+        for group in range(bounds[parent], bounds[parent + 1]):
+            score = np.float32(0)
+            for axis in range(points.shape[1]):
+                score += points[point, axis] * slopes[group, axis]
+            if score + offsets[group] > highest:
+                best[point], highest = group, score + offsets[group]
+    return best
 
 
 def scatter_of(points: np.ndarray) -> np.ndarray:

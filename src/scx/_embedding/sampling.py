@@ -5,10 +5,11 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
-from .._expression.components import column_means, distances_from, fit_projection
+from .._expression.components import distances_from, fit_projection
 from .._expression.genes import GeneMoments, running_median
 from .._expression.matrix import Expression
-from .._sparse import as_csr, product, select_columns
+from .._products import product
+from .._sparse import as_csr, column_moments, select_columns
 from .recipe import EmbeddingRecipe
 
 _UNUSUAL_SHARE = 0.1
@@ -46,7 +47,7 @@ def sample_cells(
     priority[unusual] = -1
 
     others = np.setdiff1d(candidates, genes)
-    rise = column_means(expression.of_cells(unusual).load()) - mean
+    rise = column_moments(expression.of_cells(unusual).load())[0] - mean
     rise = rise[others] / np.sqrt(moments.variance[others])
     marking = others[_first(-rise, int(_RARE_GENES * beyond))]
     return _first(priority, size), np.union1d(genes, marking)

@@ -13,11 +13,11 @@ from scipy import sparse
 
 from .._dask import compute, compute_sum, is_dask, tasks_of
 from .._progress import progress
-from .._sparse import as_csr
+from .._sparse import as_csr, from_arrays
 from .._threads import blocks, thread_map
 
 _Result = TypeVar("_Result")
-_ROWS = 1024
+_ROWS, _ENTRIES = 1024, 2**19
 _MOST_CHUNKS_PER_SUM = 16
 SAMPLED_ROWS = 400
 
@@ -35,7 +35,7 @@ def map_rows(
     def task(part: slice) -> _Result:
         return function(_read(matrix, rows[part]), *(values[part] for values in per_row))
 
-    parts = blocks(len(rows), _ROWS)
+    parts = _chunks(matrix, rows)
     return iter(progress(thread_map(task, parts), "reading cells", len(parts)))
 
 
@@ -64,7 +64,7 @@ def sum_rows(
             add(_read(matrix, rows[part]), *(values[part] for values in per_row), total)
         return total
 
-    parts = blocks(len(rows), _ROWS)
+    parts = _chunks(matrix, rows)
     size = int(np.clip(len(parts) // 16, 1, _MOST_CHUNKS_PER_SUM))
     runs = [parts[run] for run in blocks(len(parts), size)]
     return reduce(iadd, progress(thread_map(task, runs), "reading cells", len(runs)))
@@ -79,25 +79,34 @@ def read_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
     return sparse.vstack(list(map_rows(matrix, rows, lambda chunk: chunk)), format="csr")
 
 
+def _chunks(matrix: Any, rows: np.ndarray) -> list[slice]:
+    """In memory they hold like numbers of entries, few enough to stay in the processor's cache."""
+    if not sparse.issparse(matrix):
+        return blocks(len(rows), _ROWS)
+    return blocks(len(rows), int(np.clip(_ENTRIES * matrix.shape[0] / (matrix.nnz + 1), 64, 8192)))
+
+
 def _read(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
     start, stop = int(rows[0]), int(rows[-1]) + 1
     if sparse.issparse(matrix) and stop - start == len(rows):
         entries = slice(matrix.indptr[start], matrix.indptr[stop])
         indptr = matrix.indptr[start : stop + 1] - entries.start
-        shape = (len(rows), matrix.shape[1])
-        chunk = sparse.csr_matrix((matrix.data[entries], matrix.indices[entries], indptr), shape)
+        chunk = from_arrays(matrix.data[entries], matrix.indices[entries], indptr, matrix.shape[1])
     elif not sparse.issparse(matrix) and stop - start < 4 * len(rows):
         # On disk, one long read beats many short ones.
         chunk = matrix[start:stop]
-        chunk = chunk if stop - start == len(rows) else chunk[rows - start]
+        chunk = _as_chunk(chunk if stop - start == len(rows) else chunk[rows - start])
     else:
-        chunk = matrix[rows]
-    chunk = as_csr(chunk if sparse.issparse(chunk) else _compress(np.asarray(chunk)))
+        chunk = _as_chunk(matrix[rows])
     if not _is_canonical(chunk.indptr, chunk.indices, chunk.data):
         chunk = chunk.copy()
         chunk.sum_duplicates()
         chunk.eliminate_zeros()
     return chunk
+
+
+def _as_chunk(rows: Any) -> sparse.csr_matrix:
+    return as_csr(rows if sparse.issparse(rows) else _compress(np.asarray(rows)))
 
 
 def _compress(dense: np.ndarray) -> sparse.csr_matrix:

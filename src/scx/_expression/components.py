@@ -6,9 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import njit
 from scipy import linalg, sparse
 
-from .._sparse import as_csr, product, row_sums, with_values
+from .._products import product, transposed_product
+from .._sparse import column_moments
+from .._threads import blocks, thread_map
 
 # The edge of the noise is an estimate, so a component under it keeps this much of its weight.
 _DOUBTFUL_WEIGHT = 0.1
@@ -31,16 +34,35 @@ class Projection:
         return Projection(self.mean, loadings, np.append(self.origin, height))
 
 
-def column_means(values: sparse.csr_matrix) -> np.ndarray:
-    sums = np.bincount(values.indices, values.data, values.shape[1])
-    return (sums / values.shape[0]).astype(np.float32)
-
-
 def distances_from(values: sparse.csr_matrix, mean: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """Each row's squared, weighted distance from ``mean``."""
     squared = (weights**2).astype(np.float32)
-    own = values.data * (values.data - 2 * mean[values.indices]) * squared[values.indices]
-    return np.maximum(row_sums(with_values(values, own)) + float(mean**2 @ squared), 1e-12)
+
+    def of_rows(rows: slice) -> np.ndarray:
+        indptr = values.indptr[rows.start : rows.stop + 1]
+        return _beyond_zero(indptr, values.indices, values.data, 2 * mean, squared)
+
+    own = np.concatenate(list(thread_map(of_rows, blocks(values.shape[0], 2048))))
+    return np.maximum(own + float(mean**2 @ squared), 1e-12)
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc"})
+def _beyond_zero(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    twice: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """What each row's entries add to the distance that a row of zeros has."""
+    added = np.empty(len(indptr) - 1)
+    for row in range(len(added)):
+        total = 0.0
+        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
+            gene = np.uint32(indices[entry])
+            total += data[entry] * (data[entry] - twice[gene]) * weights[gene]
+        added[row] = total
+    return added
 
 
 @dataclass(frozen=True)
@@ -95,10 +117,10 @@ def find_axes(
     axes their way. Orthonormal vectors over cells in ``ignore``, and over genes in ``known``, are
     projected out.
     """
-    mean, scale = column_means(values), weights.astype(np.float32)[:, None]
+    (mean, squares), scale = column_moments(values), weights.astype(np.float32)[:, None]
     n_cells, distances = values.shape[0], distances_from(values, mean, weights)
     cell_weights = 1 / np.sqrt(distances if equal_cells else np.full(n_cells, distances.mean()))
-    cell_weights, transposed = cell_weights.astype(np.float32)[:, None], as_csr(values.T)
+    cell_weights = cell_weights.astype(np.float32)[:, None]
 
     def forward(axes: np.ndarray) -> np.ndarray:
         cells = Projection(mean, axes * scale, np.zeros(width, np.float32))(values)
@@ -110,19 +132,28 @@ def find_axes(
     axes = _without(axes, known)
     for iteration in range(iterations):
         cells = _without(forward(axes) * cell_weights, ignore)
-        moved = (product(transposed, cells) - np.outer(mean, cells.sum(axis=0))) * scale
+        moved = (transposed_product(values, cells) - np.outer(mean, cells.sum(axis=0))) * scale
         if iteration:
             # A shift by half the least variance widens the lead of the axes that are sought.
             moved -= axes * (np.linalg.eigvalsh(axes.T @ moved)[0] / 2)
-        axes = linalg.qr(_without(moved, known), mode="economic", check_finite=False)[0]
+        axes = _orthonormal(_without(moved, known))
     cells = forward(axes).astype(float)
     variances, rotation = (part[..., ::-1] for part in np.linalg.eigh(cells.T @ cells))
     axes = axes @ rotation[:, :n_components].astype(np.float32)
     axes *= np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
     shares = np.maximum(variances[:n_components] / n_cells, 1e-12)
-    squares = row_sums(with_values(transposed, transposed.data**2)) / n_cells
     gene_variances = np.maximum(squares - mean**2, 1e-12) * weights**2
     return Axes(mean, axes, shares, _noise_edge(shares, gene_variances, n_cells))
+
+
+def _orthonormal(vectors: np.ndarray) -> np.ndarray:
+    """Through their products with each other, which is several times quicker than a QR."""
+    wide = vectors.astype(float)
+    lengths, turn = np.linalg.eigh(wide.T @ wide)
+    if lengths[0] <= 1e-9 * lengths[-1]:
+        # The data have fewer dimensions than that, and only a QR fills in the rest.
+        return linalg.qr(vectors, mode="economic", check_finite=False)[0]
+    return (wide @ (turn / np.sqrt(lengths))).astype(np.float32)
 
 
 def _without(vectors: np.ndarray, basis: np.ndarray | None) -> np.ndarray:

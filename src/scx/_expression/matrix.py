@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 from scipy import sparse
 
-from .._sparse import as_csr, row_sums, scale_rows, select_columns, with_values
+from .._sparse import row_sums, scale_rows, select_columns, stack_rows, with_values
 from .chunks import map_rows, read_rows, sum_rows
 from .values import Reading, check_values, without_negligible
 
@@ -114,7 +114,7 @@ class Expression:
         )
 
     def load(self) -> sparse.csr_matrix:
-        return as_csr(sparse.vstack(list(self.map(lambda chunk: chunk)), format="csr"))
+        return stack_rows(list(self.map(lambda chunk: chunk)))
 
     def in_memory(self) -> Expression:
         """The same cells and values, read once from wherever the matrix is."""
@@ -143,4 +143,5 @@ class Expression:
 
 def linear(logged: sparse.csr_matrix) -> sparse.csr_matrix:
     """Normalised values, from log-normalised ones."""
-    return with_values(logged, np.exp(logged.data) - 1)
+    values = np.exp(logged.data)
+    return with_values(logged, np.subtract(values, 1, out=values))

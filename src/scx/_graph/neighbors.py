@@ -15,7 +15,7 @@ from .communities import relabel
 from .ranking import keep_largest, scale_by_sums
 
 _POINTS_PER_LIST = 256
-_RECALL, _CALIBRATING_POINTS = 0.93, 400
+_CALIBRATING_POINTS = 400
 _QUERIES_PER_TILE, _POINTS_PER_TILE = 256, 1024
 _TILES_PER_TASK = 16
 _QUERIES_PER_WORKER_TASK = 4 * _TILES_PER_TASK * _QUERIES_PER_TILE
@@ -87,9 +87,13 @@ class NeighborIndex:
 
     @classmethod
     def build(
-        cls, points: np.ndarray, most_probes: int = 24, exact_up_to: float = 20_000
+        cls,
+        points: np.ndarray,
+        most_probes: int = 24,
+        exact_up_to: float = 20_000,
+        recall: float = 0.93,
     ) -> NeighborIndex:
-        """Queries will read as many lists as a trial needs, and ``most_probes`` at most."""
+        """Queries will read the lists that give ``recall`` in a trial, and ``most_probes`` at most."""
         points, n_lists = unit_rows(points), len(points) // _POINTS_PER_LIST
         exact = cls(points, np.arange(len(points)), np.array([0, len(points)]), 1, None)
         if len(points) <= exact_up_to:
@@ -106,7 +110,7 @@ class NeighborIndex:
         wanted = home[exact.search(trial, 16).indices[:, 1:]]
         ranked = centres.search(trial, most_probes).indices
         recalls = np.cumsum((wanted[:, :, None] == ranked[:, None]).mean(axis=(0, 1)))
-        probes = min(int(recalls.searchsorted(_RECALL)) + 1, most_probes)
+        probes = min(int(recalls.searchsorted(recall)) + 1, most_probes)
         return cls(points[order], order, bounds, probes, centres)
 
     def search(self, queries: np.ndarray, k: int) -> Neighbors:

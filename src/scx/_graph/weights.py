@@ -9,6 +9,7 @@ from numba import njit
 from scipy import sparse
 
 from .._sparse import as_csr, with_values
+from .._threads import blocks, thread_map
 from .neighbors import Neighbors
 
 # sc.tl.umap sets weights under 1/200 to zero in the stored graph itself.
@@ -49,17 +50,22 @@ def union_graph(neighbors: Neighbors) -> sparse.csr_matrix:
 
 def fuzzy_graph(neighbors: Neighbors) -> sparse.csr_matrix:
     """UMAP's weights, without the many seconds that importing umap takes."""
-    beyond_nearest = neighbors.similarities[:, :1] - neighbors.similarities
-    target = np.log2(neighbors.indices.shape[1] + 1)
-    # Newton's method on a convex, falling sum: from zero it rises steadily to the root.
-    rate = np.zeros((len(beyond_nearest), 1), np.float32)
-    for _ in range(8):
-        weights = np.exp(-beyond_nearest * rate)
-        slope = (weights * beyond_nearest).sum(axis=1, keepdims=True)
-        rate += (weights.sum(axis=1, keepdims=True) - target) / (slope + 1e-9)
-    directed = neighbors.matrix(np.maximum(np.exp(-beyond_nearest * rate), _WEAKEST_EDGE))
+    parts = [neighbors.similarities[part] for part in blocks(len(neighbors.indices), 4096)]
+    directed = neighbors.matrix(np.vstack(list(thread_map(_memberships, parts))))
     directed.sort_indices()
     return as_csr(directed + directed.T - directed.multiply(directed.T))
+
+
+def _memberships(similarities: np.ndarray) -> np.ndarray:
+    # With the cells along the last axis, NumPy's sums over neighbours are vectorised.
+    beyond_nearest = np.ascontiguousarray((similarities[:, :1] - similarities).T)
+    target = np.log2(len(beyond_nearest) + 1)
+    # Newton's method on a convex, falling sum: from zero it rises steadily to the root.
+    rate = np.zeros(len(similarities), np.float32)
+    for _ in range(8):
+        weights = np.exp(-beyond_nearest * rate)
+        rate += (weights.sum(axis=0) - target) / ((weights * beyond_nearest).sum(axis=0) + 1e-9)
+    return np.maximum(np.exp(-beyond_nearest * rate), _WEAKEST_EDGE).T
 
 
 def with_self_loops(graph: sparse.csr_matrix) -> sparse.csr_matrix:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from .._expression.matrix import Expression
-from .._sparse import product
+from .._products import product
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from numba import njit
 from scipy import sparse
 from torch import Tensor, nn
 
-from .._sparse import as_csr, product
+from .._products import product
+from .._sparse import as_csr
 from .first_layer import FirstLayer
 from .gene_weights import FreeWeights, ScaledLoadings
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from .._embedding.cells import EmbeddedCells
 from .._expression.components import Projection
-from .._sparse import normalize_rows, product
+from .._products import product
+from .._sparse import normalize_rows
 
 _SHRINKAGE = 0.1
 

@@ -8,7 +8,8 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from .._sparse import as_csr, one_hot, product
+from .._products import product
+from .._sparse import as_csr, one_hot
 
 Baseline = Literal["mean", "zero"]
 

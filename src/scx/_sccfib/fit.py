@@ -9,14 +9,16 @@ import numpy as np
 from scipy import sparse
 
 from .._embedding.cells import EmbeddedCells, FitData, embed_cells
+from .._embedding.gaussians import Gaussians
+from .._graph.neighbors import unit_rows
 from .._graph.weights import with_self_loops
 from .._model.clustering import Clustering
 from .._model.sample import SampleIndex
-from .._sparse import group_sums, normalize_rows
+from .._sparse import group_sums, one_hot, row_sums, with_values
 from .._taxonomy.draft import draft_taxonomy
 from .._taxonomy.leaves import Leaves
 from .._taxonomy.settling import are_drained, settle
-from .model import SccfibModel, merge_step
+from .model import SccfibModel
 from .partition import Run, Totals, best_run, join_views
 from .recipe import RECIPES, SccfibRecipe
 
@@ -53,13 +55,15 @@ class SccfibSettings:
             )
         else:
             draft = draft_taxonomy(found, recipe.taxonomy.rule, n_clusters, resolution or 1)
+            movable = np.flatnonzero(_at_border(cells.affinities, draft.labels, self.alpha))
             run, names = _draw_and_merge(
-                joint, recipe, draft.labels, rng, exact_count=n_clusters is not None
+                joint, recipe, draft.labels, movable, rng, exact_count=n_clusters is not None
             )
-        labels = names[_label_all(cells, run, self.alpha, self.beta)]
+        labels = names[_label_all(cells, draft.leaves, run, self.alpha, self.beta)]
         leaves, taxonomy = settle(draft, labels, cells.components, cells.sample)
+        logged = cells.sample_logged
         gene_sums = group_sums(
-            normalize_rows(cells.sample_logged), leaves[cells.sample], taxonomy.n_leaves
+            logged, leaves[cells.sample], taxonomy.n_leaves, 1 / row_sums(logged).clip(1e-20)
         )
         return Clustering(
             cells=cells,
@@ -82,13 +86,14 @@ def _draw_and_merge(
     joint: sparse.csr_matrix,
     recipe: SccfibRecipe,
     start: np.ndarray,
+    movable: np.ndarray,
     rng: np.random.Generator,
     *,
     exact_count: bool,
 ) -> tuple[Run, np.ndarray]:
     """The best run, and which of the ``start``'s clusters it has."""
     beta, clusters = recipe.resolved_beta(), np.arange(start.max() + 1)
-    run = best_run(joint, [start] * recipe.n_init, beta, recipe.tolerance, rng)
+    run = best_run(joint, [start] * recipe.n_init, beta, recipe.tolerance, rng, movable)
     # Draw/merge cannot take a cluster's last cell, so one that it has drained is closed here.
     drained = are_drained(start, run.labels == start)
     if exact_count or not drained.any():
@@ -102,15 +107,32 @@ def _draw_and_merge(
     return Run(labels, Totals.of(joint, labels, len(kept.sizes))), clusters[~drained]
 
 
-def _label_all(cells: EmbeddedCells, run: Run, alpha: float, beta: float) -> np.ndarray:
-    """Merge in the cells outside the sample."""
-    labels = np.full(cells.expression.n_cells, -1)
+def _at_border(edges: sparse.csr_matrix, labels: np.ndarray, alpha: float) -> np.ndarray:
+    """The cells that may move. One with no neighbour in another cluster is held by the graph."""
+    crosses = labels[edges.indices] != np.repeat(labels, np.diff(edges.indptr))
+    return (row_sums(with_values(edges, crosses)) > 0) | (alpha == 1)
+
+
+def _label_all(
+    cells: EmbeddedCells, leaves: np.ndarray, run: Run, alpha: float, beta: float
+) -> np.ndarray:
+    """Merge in the cells outside the sample, starting from their likeliest leaves."""
+    if len(cells.sample) == cells.expression.n_cells:
+        return run.labels
+    directions = unit_rows(cells.components)
+    of_leaf = (one_hot(leaves).T @ one_hot(run.labels)).toarray().argmax(axis=1)
+    labels = of_leaf[Gaussians.of(directions[cells.sample], leaves).likeliest(directions)]
     labels[cells.sample] = run.labels
-    if len(others := np.flatnonzero(labels < 0)):
+    is_at_border = _at_border(cells.neighbors.edges(), labels, alpha)
+    is_at_border[cells.sample] = False
+    if len(doubtful := np.flatnonzero(is_at_border)):
         index = SampleIndex.of(cells.components[cells.sample])
-        merge = merge_step(run.totals, len(cells.sample), alpha, beta)
-        merged = cells.expression.of_cells(others).map(
-            lambda logged, points: merge(logged, index.nearest(points)), cells.components[others]
-        )
-        labels[others] = np.concatenate(list(merged))
+        totals, size = run.totals, len(cells.sample)
+
+        def merge(logged: sparse.csr_matrix, points: np.ndarray) -> np.ndarray:
+            joint = join_views(logged, index.nearest(points).edges(size), alpha)
+            return totals.gains(joint, beta).argmax(axis=1)
+
+        merged = cells.expression.of_cells(doubtful).map(merge, cells.components[doubtful])
+        labels[doubtful] = np.concatenate(list(merged))
     return labels

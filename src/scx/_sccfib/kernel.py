@@ -186,11 +186,13 @@ def draw_and_merge(
     sums: np.ndarray,
     lanes: np.ndarray,
     margins: np.ndarray,
+    may_move: bool = True,
 ) -> int:
     """Move each of ``cells`` in turn to its best cluster, and count the moves.
 
     ``lanes`` mirrors ``sums`` in float32 blocks of eight clusters. ``margins`` receives each
-    cell's lead over its second-best cluster.
+    cell's lead over its second-best cluster. Unless cells ``may_move``, nothing else is written,
+    and a lead is negative where the cell would move.
     """
     gains = np.empty(lanes.shape[0] * LANES)
     partial, drawn = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
@@ -210,8 +212,9 @@ def draw_and_merge(
                 gain = gains[cluster] - size_weight * _size_gain(float(sizes[cluster]))
                 if gain > rival_gain:
                     rival, rival_gain = cluster, gain
-        margins[cell] = abs(stay - rival_gain)
-        if rival_gain > stay + MIN_GAIN:
+        margins[cell] = stay - rival_gain
+        if may_move and rival_gain > stay + MIN_GAIN:
+            margins[cell] = rival_gain - stay
             for cluster, sign in ((own, -1), (rival, 1)):
                 total, mirror = sums[cluster], lanes[cluster // LANES, :, cluster % LANES]
                 for entry in range(len(columns)):

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
 
 from .._expression.matrix import Expression
-from .._graph.neighbors import Neighbors
 from .._model.explanations import CellMargin, CellsToExplain, runner_up
 from .._model.model import Model
 from .._model.sample import SampleIndex
 from .._sparse import group_sums, normalize_rows, one_hot
 from .accounting import split_margin
 from .partition import Totals, join_views
-
-
-def merge_step(
-    totals: Totals, n_sampled: int, alpha: float, beta: float
-) -> Callable[[sparse.csr_matrix, Neighbors], np.ndarray]:
-    """Gives cells from outside ``totals`` the cluster where the objective loses least."""
-
-    def best_clusters(logged: sparse.csr_matrix, near: Neighbors) -> np.ndarray:
-        return totals.gains(join_views(logged, near.edges(n_sampled), alpha), beta).argmax(axis=1)
-
-    return best_clusters
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from threading import Event
 
 import numpy as np
@@ -12,12 +12,12 @@ from scipy import sparse
 from scipy.special import xlogy
 
 from .._progress import progress
-from .._sparse import as_csr, group_sums, normalize_rows
+from .._sparse import group_sums, side_by_side
 from .._threads import blocks, thread_map
 from . import kernel
 
 MAX_PASSES = 100
-_CELLS_PER_CALL = 2048
+_CELLS_PER_CALL, _CELLS_PER_TASK = 2048, 256
 
 
 def f(u: np.ndarray) -> np.ndarray:
@@ -30,10 +30,7 @@ def join_views(
     genes: sparse.csr_matrix, graph: sparse.csr_matrix, alpha: float
 ) -> sparse.csr_matrix:
     """Rows of alpha p(gene | cell) beside (1 - alpha) p(neighbour | cell)."""
-    views = [normalize_rows(genes, alpha), normalize_rows(graph, 1 - alpha)]
-    joint = as_csr(sparse.hstack(views, format="csr"))
-    joint.eliminate_zeros()
-    return joint
+    return side_by_side(genes, graph, (alpha, 1 - alpha))
 
 
 @dataclass
@@ -76,28 +73,41 @@ class Run:
 
 
 def sweeps(
-    joint: sparse.csr_matrix, run: Run, beta: float, tolerance: float, rng: np.random.Generator
+    joint: sparse.csr_matrix,
+    run: Run,
+    beta: float,
+    tolerance: float,
+    rng: np.random.Generator,
+    movable: np.ndarray | None = None,
 ) -> Iterator[None]:
     """Improve ``run`` in place, pausing often, until a pass moves ``tolerance`` of the cells.
 
-    Between full passes, only the cells nearest to a tie are visited, until they settle.
+    Between full passes, only the cells nearest to a tie are visited, until they settle. From
+    a good start few cells move, so a pass over ``movable`` cells first finds those, on threads.
     """
     n = len(run.labels)
-    moves, margins = n, np.zeros(n)
+    moves, margins = n, np.full(n, np.inf)
     state = (run.labels, run.totals.sizes, run.totals.sums, run.totals.lanes, margins)
+
+    def step(cells: np.ndarray, may_move: bool) -> int:
+        arrays = joint.indptr, joint.indices, joint.data
+        return kernel.draw_and_merge(*arrays, cells, 1 - 1 / beta, *state, may_move)
 
     def visit(cells: np.ndarray) -> Iterator[None]:
         nonlocal moves
         moves = 0
         for part in blocks(len(cells), _CELLS_PER_CALL):
-            moves += kernel.draw_and_merge(
-                joint.indptr, joint.indices, joint.data, cells[part], 1 - 1 / beta, *state
-            )
+            moves += step(cells[part], True)
             yield
 
     settled = False
     while not settled and run.passes < MAX_PASSES:
-        yield from visit(rng.permutation(n))
+        cells = rng.permutation(n)
+        if movable is not None:
+            parts = [movable[part] for part in blocks(len(movable), _CELLS_PER_TASK)]
+            list(thread_map(partial(step, may_move=False), parts))
+            cells = cells[margins[cells] < 0]
+        yield from visit(cells)
         run.passes += 1
         settled = moves <= tolerance * n
         while 0 < moves < n / 4:
@@ -110,6 +120,7 @@ def best_run(
     beta: float,
     tolerance: float,
     rng: np.random.Generator,
+    movable: np.ndarray | None = None,
 ) -> Run:
     """Run from each start, on threads, and keep the highest objective."""
     abandoned = Event()
@@ -117,7 +128,7 @@ def best_run(
     def run_from(task: tuple[np.ndarray, np.random.Generator]) -> Run:
         start, generator = task
         run = Run(start.astype(np.int64), Totals.of(joint, start, start.max() + 1))
-        for _ in sweeps(joint, run, beta, tolerance, generator):
+        for _ in sweeps(joint, run, beta, tolerance, generator, movable):
             if abandoned.is_set():
                 break
         return run

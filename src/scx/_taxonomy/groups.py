@@ -13,7 +13,8 @@ from .._embedding.cells import EmbeddedCells
 from .._expression.matrix import linear
 from .._graph.communities import contract
 from .._graph.neighbors import unit_rows
-from .._sparse import dense_group_sums
+from .._sparse import dense_group_sums, rows_by_group
+from .._threads import thread_map
 
 #: The rows of ``GroupSums.genes``: cells that detect a gene, its values, and their squares.
 DETECTED, VALUES, SQUARES = range(3)
@@ -53,8 +54,11 @@ class SampledCells:
         )
 
     def sums(self, groups: np.ndarray) -> GroupSums:
-        values = self.linear
-        genes = _gene_sums(values.indptr, values.indices, values.data, groups, values.shape[1])
+        arrays = self.linear.indptr, self.linear.indices, self.linear.data
+        genes = np.zeros((groups.max() + 1, 3, self.linear.shape[1]), np.float32)
+        list(
+            thread_map(lambda rows: _sum_genes(*arrays, groups, rows, genes), rows_by_group(groups))
+        )
         return GroupSums(
             np.bincount(groups).astype(float),
             genes,
@@ -64,12 +68,16 @@ class SampledCells:
 
 
 @njit(cache=True, nogil=True)
-def _gene_sums(
-    indptr: np.ndarray, indices: np.ndarray, data: np.ndarray, groups: np.ndarray, n_genes: int
-) -> np.ndarray:
-    sums = np.empty((groups.max() + 1, 3, n_genes), np.float32)
+def _sum_genes(
+    indptr: np.ndarray,
+    indices: np.ndarray,
+    data: np.ndarray,
+    groups: np.ndarray,
+    order: np.ndarray,
+    sums: np.ndarray,
+) -> None:
     # One group at a time, with a gene's sums side by side, so that they stay in the cache.
-    running, order = np.zeros((n_genes, 3), np.float32), np.argsort(groups, kind="mergesort")
+    running = np.zeros((sums.shape[2], 3), np.float32)
     for place, cell in enumerate(order):
         for entry in range(np.uint32(indptr[cell]), np.uint32(indptr[cell + 1])):
             gene, value = np.uint32(indices[entry]), data[entry]
@@ -78,7 +86,6 @@ def _gene_sums(
             running[gene, SQUARES] += value * value
         if place + 1 == len(order) or groups[order[place + 1]] != groups[cell]:
             for row in range(3):
-                for column in range(n_genes):
+                for column in range(len(running)):
                     sums[groups[cell], row, column] = running[column, row]
             running[:] = 0
-    return sums

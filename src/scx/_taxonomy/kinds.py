@@ -20,14 +20,14 @@ def split_kinds(tree: Tree, is_noise: np.ndarray, fine: np.ndarray, leaves: Leav
     """
     sides, members = tree.sides()[:, ~is_noise], one_hot(fine)
     links = members.T @ leaves.sums.links @ members
-    are_linked = np.zeros(sides.shape[1], bool)
-    for split, (first, second) in enumerate(sides.transpose(1, 0, 2)):
-        groups = np.unique(fine[first]), np.unique(fine[second])
-        across = links[np.ix_(*groups)]
-        a, b = np.unravel_index(across.argmax(), across.shape)
-        first &= fine == groups[0][a]
-        second &= fine == groups[1][b]
-        are_linked[split] = across.any()
+    has = sides @ members.toarray() > 0
+    pairs = np.empty((2, sides.shape[1]), int)
+    for split, groups in enumerate(has.transpose(1, 0, 2)):
+        first, second = map(np.flatnonzero, groups)
+        a, b = divmod(links[first][:, second].argmax(), len(second))
+        pairs[:, split] = first[a], second[b]
+    sides &= fine == pairs[..., None]
+    are_linked = links[pairs[0], pairs[1]] > 0
     kinds = np.full(len(is_noise), KINDS.index("noise"), np.int8)
     is_gap = ~are_linked | (leaves.judge.separations(*sides) > GAP)
     kinds[~is_noise] = np.where(is_gap, KINDS.index("gap"), KINDS.index("gradient"))

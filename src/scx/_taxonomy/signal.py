@@ -10,6 +10,7 @@ import numpy as np
 from numba import njit
 from scipy.special import ndtri
 
+from .._threads import thread_map
 from .groups import DETECTED, SQUARES, VALUES
 from .tree import Tree
 
@@ -21,7 +22,9 @@ _HALF_WEIGHT_CELLS = 10
 
 def signals(tree: Tree, sizes: np.ndarray, genes: np.ndarray) -> np.ndarray:
     """By split, from the sums of the tree's nodes. Under ``NOISE_BAR`` is what chance can give."""
-    distances = _distances_beyond_noise(tree.merges, sizes, genes)
+    parts = np.array_split(tree.merges, 4)
+    by_part = thread_map(lambda merges: _distances_beyond_noise(merges, sizes, genes), parts)
+    distances = np.concatenate(list(by_part))
     # The cells under a split that is noise were themselves chosen, from the population above it.
     populations, found = sizes.copy(), np.empty(len(distances))
     for step in range(len(found))[::-1]:

@@ -10,7 +10,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from .._expression.components import fit_projection
-from .._sparse import as_csr, group_sums, one_hot, product, with_values
+from .._products import product
+from .._sparse import as_csr, group_sums, one_hot, with_values
 from .._threads import thread_map
 from .recipe import TransferRecipe
 

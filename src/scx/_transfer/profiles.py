@@ -65,9 +65,10 @@ class Profiles:
         sums = group_sums(cells.sample_logged, groups, len(sizes))[:, weighted]
         means = (sums / np.maximum(counted, 1)[:, None]).astype(np.float32)
         some = balanced_sample(groups, N_EXAMPLES)
-        logged = expression.of_cells(cells.sample[some]).load()
         varying = genes.chosen[weighted]
-        examples = _examples(logged, groups[some], genes, varying, len(groups))
+        examples = _examples(
+            expression.of_cells(cells.sample[some]), groups[some], genes, varying, len(groups)
+        )
         return cls(varying, means, counted, sizes, examples)
 
 
@@ -78,25 +79,37 @@ def overall_expectation(genes: ModelGenes, n_groups: int, n_cells: int) -> Expec
 
 
 def _examples(
-    logged: sparse.csr_matrix,
+    expression: Expression,
     groups: np.ndarray,
     genes: ModelGenes,
     varying: np.ndarray,
     n_cells: int,
 ) -> Examples:
-    count, n_genes = logged.shape
-    units, everyone = count_units(logged), np.ones(count, bool)
-    overall = overall_expectation(genes, 1, n_cells)
-    surprises = overall.surprising(logged, units, np.zeros(count, int), everyone)
+    n_genes, overall = expression.n_genes, overall_expectation(genes, 1, n_cells)
     varies = np.zeros(n_genes, bool)
     varies[varying] = True
-    kept = np.flatnonzero(varies.take(logged.indices) | (surprises.data > 0))
+
+    def compact(logged: sparse.csr_matrix) -> tuple[np.ndarray, ...]:
+        units, everyone = count_units(logged), np.ones(logged.shape[0], bool)
+        surprises = overall.surprising(logged, units, np.zeros(len(units), int), everyone)
+        kept = np.flatnonzero(varies.take(logged.indices) | (surprises.data > 0))
+        return (
+            np.diff(kept.searchsorted(logged.indptr)),
+            logged.indices.take(kept).astype(np.min_scalar_type(n_genes)),
+            logged.data.take(kept).astype(np.float16),
+            units,
+            np.diff(logged.indptr),
+            np.bincount(logged.indices, minlength=n_genes)[None],
+        )
+
+    parts = map(np.concatenate, zip(*expression.map(compact), strict=True))
+    lengths, indices, logged, units, detected, detections = parts
     return Examples(
-        indptr=kept.searchsorted(logged.indptr).astype(np.int32),
-        indices=logged.indices.take(kept).astype(np.min_scalar_type(n_genes)),
-        logged=logged.data.take(kept).astype(np.float16),
+        indptr=np.r_[0, lengths.cumsum()].astype(np.int32),
+        indices=indices,
+        logged=logged,
         groups=groups.astype(np.int32),
         units=units,
-        detected=np.diff(logged.indptr),
-        detection=(np.bincount(logged.indices, minlength=n_genes) / count).astype(np.float32),
+        detected=detected,
+        detection=(detections.sum(axis=0) / len(groups)).astype(np.float32),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from .._sparse import product
+from .._products import product
 from .profiles import FEW_CELLS, FEW_GENES, Profiles
 
 # What the mixture may leave unexplained: of the squared distance to the nearer parent, and of
