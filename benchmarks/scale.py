@@ -83,7 +83,7 @@ def run_method(method, paths):
                 "s": timed(call, adata),
                 "peak GB": peak_gigabytes(),
                 "ARI": score(adata, method)["ARI"],
-                "fine ARI": score(adata, f"{method}_fine" if method == "sccfib" else method)["ARI"],
+                "fine ARI": score(adata, method if method == "leiden" else f"{method}_fine")["ARI"],
                 "rarest F1": rarest_f1(adata, method),
             }
         )
@@ -97,7 +97,7 @@ def pipeline(args):
     for method, table in tables.items():
         show(f"{method}, 100,000 cells (the peak is the highest so far)", table, 2)
     peer = tables["leiden"]
-    for method, target in zip(METHODS, (3, 1), strict=True):
+    for method, target in zip(METHODS, (6, 2), strict=True):
         check(f"{method}: least speed-up", (peer["s"] / tables[method]["s"]).min(), target)
     ours = tables["sccfib"]
     check("sccfib: peak over Leiden's", ours["peak GB"].max() / peer["peak GB"].max(), high=1)
@@ -236,7 +236,9 @@ def run_calls(path):
 
 def calls(args):
     run_calls(atlas(args, 1000, 10))
-    table = pd.DataFrame({f"{n:,} cells": run_calls(atlas(args, n, 30)) for n in args.sizes})
+    paths = {f"{n:,} cells": atlas(args, n, 30) for n in args.sizes}
+    paths["xenium_pancreas"] = args.data / "xenium_pancreas.h5ad"
+    table = pd.DataFrame({name: run_calls(path) for name, path in paths.items()})
     show("Seconds", table, 2)
     explanations = {
         "sccfib": ["gene_information", "explain, sccfib", "markers", "clusters"],
@@ -245,6 +247,10 @@ def calls(args):
     for method, names in explanations.items():
         slowest = (table.loc[names] / table.loc[method]).to_numpy().max()
         check(f"{method}: slowest explanation over its fit", slowest, high=1)
+    in_fits = table / table.loc["sccfib"]
+    check("stability of the largest atlas, in fits", in_fits.loc["stability"].iloc[-2], high=1)
+    for name, cost in in_fits.loc[["clusters", "splits"]].sum().items():
+        check(f"clusters and splits of {name}, in fits", cost, high=0.5)
 
 
 PARTS = {part.__name__: part for part in (pipeline, graph, million, rare, backed, calls)}

@@ -62,15 +62,10 @@ def datasets(args):
     table = pd.DataFrame(rows).T.sort_values("cells")
     table["sccfib speed-up"] = table["leiden s"] / table["sccfib s"]
     show("Every dataset", table.assign(cells=table["cells"].map("{:,.0f} cells".format)), 2)
-    middling = table[table["cells"].between(2000, 6000)]
-    check("sccfib's least speed-up, 2,000 to 6,000 cells", middling["sccfib speed-up"].min(), 1)
-    check("sccfib's speed-up on kang_ctrl", table.loc["kang_ctrl", "sccfib speed-up"], 2)
-    pbmc = table.loc["pbmc4k_top2000"]
-    check(
-        "igclaps's time over Leiden's on pbmc4k_top2000",
-        pbmc["igclaps s"] / pbmc["leiden s"],
-        high=15,
-    )
+    middling = table.loc[table["cells"].between(2000, 13_000), "sccfib speed-up"]
+    check("sccfib's median speed-up, 2,000 to 13,000 cells", middling.median(), 3)
+    check("sccfib's least speed-up there", middling.min(), 2)
+    check("sccfib's speed-up on xenium_pancreas", table.loc["xenium_pancreas", "sccfib speed-up"], 6)
 
 
 def kernel(args):

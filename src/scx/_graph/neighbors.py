@@ -93,7 +93,7 @@ class NeighborIndex:
         exact_up_to: float = 20_000,
         recall: float = 0.93,
     ) -> NeighborIndex:
-        """Queries will read the lists that give ``recall`` in a trial, and ``most_probes`` at most."""
+        """Queries read the lists that give ``recall`` in a trial, and ``most_probes`` at most."""
         points, n_lists = unit_rows(points), len(points) // _POINTS_PER_LIST
         exact = cls(points, np.arange(len(points)), np.array([0, len(points)]), 1, None)
         if len(points) <= exact_up_to:
