@@ -65,7 +65,9 @@ def datasets(args):
     middling = table.loc[table["cells"].between(2000, 13_000), "sccfib speed-up"]
     check("sccfib's median speed-up, 2,000 to 13,000 cells", middling.median(), 3)
     check("sccfib's least speed-up there", middling.min(), 2)
-    check("sccfib's speed-up on xenium_pancreas", table.loc["xenium_pancreas", "sccfib speed-up"], 6)
+    check(
+        "sccfib's speed-up on xenium_pancreas", table.loc["xenium_pancreas", "sccfib speed-up"], 6
+    )
 
 
 def kernel(args):

@@ -17,10 +17,10 @@ import scx
 from scx._anndata.source import choose_matrix
 from scx._anndata.stored import StoredFit
 from scx._dask import workers_for
+from scx._embedding.cells import link_points
 from scx._embedding.recipe import EmbeddingRecipe
 from scx._embedding.sampling import sample_cells
 from scx._expression.genes import gene_moments
-from scx._graph.neighbors import find_neighbors
 from scx._igclaps.recipe import RECIPES as IGCLAPS
 from scx._sccfib.recipe import RECIPES as SCCFIB
 from scx._threads import thread_budget
@@ -231,7 +231,7 @@ def test_a_cluster_finds_the_same_neighbours_and_passes_on_errors(atlas, bars):
         with pytest.raises(ValueError, match="NaN"):
             scx.tl.sccfib(broken)
     found = lazy.obsp["sccfib_distances"]
-    expected = find_neighbors(lazy.obsm["X_sccfib"], found[0].nnz).distances()
+    expected = link_points(lazy.obsm["X_sccfib"], EmbeddingRecipe(), found[0].nnz).distances()
     assert (found.astype(bool) != expected.astype(bool)).nnz < 0.001 * found.nnz
 
 
