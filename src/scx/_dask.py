@@ -20,7 +20,7 @@ Spread = Callable[[Callable[[Any], Any], Iterable[Any], str], Sequence[Any]]
 
 
 def is_dask(matrix: Any) -> bool:
-    return hasattr(matrix, "dask")
+    return hasattr(type(matrix), "__dask_graph__")
 
 
 def tasks_of(function: Callable[..., Any], arguments: Iterable[tuple[Any, ...]]) -> list[Any]:

@@ -10,6 +10,7 @@ from anndata import AnnData
 from anndata.experimental.backed import Dataset2D
 from scipy import sparse
 
+from .._dask import is_dask
 from .._expression.values import UnusableValuesError
 
 _FROM_GPU = "(move it with rapids_singlecell.get.anndata_to_CPU, or with its own .get())"
@@ -49,7 +50,7 @@ def loaded(element: Any, place: str) -> Any:
         return {key: loaded(entry, place) for key, entry in element.items()}
     if _is_on_gpu(getattr(element, "_meta", element)):
         raise ValueError(f"{place} is on the GPU {_FROM_GPU}.")
-    if not _is_dask(element):
+    if not is_dask(element):
         return element
     array = element.compute()
     # Zarr's strings come in a type that pandas does not take.
@@ -61,7 +62,7 @@ def is_lazy(adata: AnnData) -> bool:
 
     def lazy(element: Any) -> bool:
         nested = isinstance(element, dict) and any(map(lazy, element.values()))
-        return nested or isinstance(element, Dataset2D) or _is_dask(element)
+        return nested or isinstance(element, Dataset2D) or is_dask(element)
 
     raw_var = None if adata.raw is None else adata.raw.var
     return any(map(lazy, (adata.obs, adata.var, raw_var, *adata.uns.values())))
@@ -99,10 +100,6 @@ def take_results(adata: AnnData, stand_in: AnnData) -> None:
     """Give ``adata`` what a call wrote to its stand-in."""
     adata.obs, adata.var, adata.uns = stand_in.obs, stand_in.var, stand_in.uns
     adata.obsm, adata.obsp, adata.varm = stand_in.obsm, stand_in.obsp, stand_in.varm
-
-
-def _is_dask(element: Any) -> bool:
-    return hasattr(type(element), "__dask_graph__")
 
 
 def _is_on_gpu(matrix: Any) -> bool:

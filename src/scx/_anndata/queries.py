@@ -118,7 +118,7 @@ def read_query_cell(
     return QueryCell(column, teacher.names, labeller, var, logged, best, pd.isna(label))
 
 
-def read_batches(query: AnnData, batch_key: str | None) -> pd.Categorical:
+def read_query_batches(query: AnnData, batch_key: str | None) -> pd.Categorical:
     if batch_key is None:
         return pd.Categorical.from_codes(np.zeros(query.n_obs, int), ["all"])
     batches = read_labels(query, batch_key, "batch_key")

@@ -14,7 +14,7 @@ from .._anndata.queries import (
     map_query,
     match_query,
     prediction_key,
-    read_batches,
+    read_query_batches,
     type_centres,
 )
 from .._anndata.references import find_teacher
@@ -115,7 +115,7 @@ def predict(
                 f"query.obs[{name!r}] exists. Pass key_added={column!r} "
                 "to replace it, or another name."
             )
-    batch_labels = read_batches(query, batch_key)
+    batch_labels = read_query_batches(query, batch_key)
 
     with thread_budget(n_jobs):
         teacher = find_teacher(reference, key, groupby)
