@@ -96,11 +96,12 @@ def _draw_and_merge(
     run = best_run(joint, [start] * recipe.n_init, beta, recipe.tolerance, rng, movable)
     # Draw/merge cannot take a cluster's last cell, so one that it has drained is closed here.
     drained = are_drained(start, run.labels == start)
-    if exact_count or not drained.any():
+    if not drained.any():
         return run, clusters
-    if (~drained).sum() <= 1:
-        # There is more than noise, or a split was asked for, so the start's must stand.
-        return Run(start, Totals.of(joint, start, len(clusters))), clusters
+    if exact_count or (~drained).sum() <= 1:
+        # These clusters were asked for, or there is more than noise, so they keep their cells.
+        labels = np.where(drained[start], start, run.labels)
+        return Run(labels, Totals.of(joint, labels, len(clusters))), clusters
     kept = Totals(run.totals.sizes[~drained], run.totals.sums[~drained])
     labels, homeless = (np.cumsum(~drained) - 1)[run.labels], drained[run.labels]
     labels[homeless] = kept.gains(joint[homeless], beta).argmax(axis=1)
