@@ -3,7 +3,9 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
+import anndata as ad
 import numpy as np
 import pytest
 import torch
@@ -108,3 +110,19 @@ def float64_by_default():
 def test_torchs_modes_change_nothing(simulated, expected, mode):
     with mode():
         assert analyse(simulated) == expected
+
+
+def test_later_calls_keep_to_a_chosen_cpu(monkeypatch, tmp_path):
+    chosen, free = (scx.datasets.simulate(150, 100, 2, n_markers=10) for _ in range(2))
+    scx.tl.igclaps(chosen, device="cpu")
+    scx.tl.igclaps(free)
+    chosen.write_h5ad(tmp_path / "chosen.h5ad")
+    chosen, asked = ad.read_h5ad(tmp_path / "chosen.h5ad"), []
+    monkeypatch.setattr(
+        "scx._igclaps.runtime.resolve_device", lambda d: asked.append(d) or torch.device("cpu")
+    )
+    for adata, expected in ((chosen, "cpu"), (free, None)):
+        for call in (scx.get.markers, partial(scx.tl.stability, n_rounds=1)):
+            asked.clear()
+            call(adata, key="igclaps")
+            assert set(asked) == {expected}

@@ -97,7 +97,7 @@ def read_record(entry: Entries, key: str) -> FitRecord:
     with _naming_missing_entries(key, f"scx.tl.{stored.get('method', 'sccfib or igclaps')}"):
         params = entry["params"]
         for older in range(found, FORMAT_VERSION):
-            stored = _MIGRATIONS[older](stored, params)
+            stored, params = _MIGRATIONS[older](stored, params)
         model, settings = _METHODS[str(stored["method"])]
         return FitRecord(
             model=unpack(model, stored),
@@ -148,7 +148,11 @@ def _naming_missing_entries(key: str, call: str) -> Iterator[None]:
         ) from None
 
 
-def _from_format_1(old: Entries, params: Entries) -> Entries:
+def _from_format_1(old: Entries, params: Entries) -> tuple[Entries, Entries]:
+    return _model_from_format_1(old, params), {**params, "cpu_only": False}
+
+
+def _model_from_format_1(old: Entries, params: Entries) -> Entries:
     sample = old["reference"]
     new = {
         "method": old["method"],
@@ -192,5 +196,5 @@ def _some(entries: Entries, *names: str) -> dict[str, Any]:
     return {name: entries[name] for name in names}
 
 
-#: Each takes a model of that format and its fit's ``params``, and gives one of the next format.
-_MIGRATIONS: dict[int, Callable[[Entries, Entries], Entries]] = {1: _from_format_1}
+#: Each takes a model of that format and its fit's ``params``, and gives both in the next format.
+_MIGRATIONS: dict[int, Callable[[Entries, Entries], tuple[Entries, Entries]]] = {1: _from_format_1}

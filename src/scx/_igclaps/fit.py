@@ -27,10 +27,18 @@ class IgclapsSettings:
     adaptive_sampling: bool
     neighbor_positives: bool
     cluster_head: bool
+    #: The user chose the CPU. Another choice is not kept, as the next machine may lack it.
+    cpu_only: bool = False
+
+    @property
+    def later_device(self) -> str | None:
+        """For the calls that run the network again and take no ``device``."""
+        return "cpu" if self.cpu_only else None
 
     @property
     def recipe(self) -> IgclapsRecipe:
         options = asdict(self)
+        del options["cpu_only"]
         if options.pop("given_n_neighbors") is not None:
             options["graph_widening"] = 1
         return replace(RECIPES[options.pop("flavor")], **options)
@@ -38,7 +46,7 @@ class IgclapsSettings:
     def fit(
         self, data: FitData, n_clusters: int | None, resolution: float | None, seed: int
     ) -> Clustering:
-        return self.fit_best(data, [n_clusters], resolution, seed)
+        return self.fit_best(data, [n_clusters], resolution, seed, device=self.later_device)
 
     def fit_best(
         self,

@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from .._embedding.sampling import sample_groups
 from .._expression.specificity import RankBy, specificity
 from .._expression.summaries import rank_genes, rank_sums
 from .._expression.values import Values
+from .._igclaps.fit import IgclapsSettings
 from .._sccfib.accounting import information_shares
 from .._threads import thread_budget
 
@@ -137,7 +138,9 @@ def _attributions(
     rows = sample_groups(grouping.of_cell, _ATTRIBUTED_PER_CLUSTER)
     source = fit.read(layer, use_raw, values, only=fit.needed_for(rows))
     chosen = fit.cells_to_explain(source, rows)
-    means = fit.model.attribute(chosen, grouping.of_leaf).per_group(grouping.of_cell[rows])
+    device = cast(IgclapsSettings, fit.record.settings).later_device
+    attributions = fit.model.attribute(chosen, grouping.of_leaf, device=device)
+    means = attributions.per_group(grouping.of_cell[rows])
     theirs, ours = genes.names, cells.var.index
     if source.slot == cells.source.slot:
         # Names can repeat, and positions cannot.

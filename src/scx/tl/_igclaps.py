@@ -68,7 +68,8 @@ def igclaps(
         The neighbours that a cell attends to, and that it has in the stored graph. By default up
         to 10 and 15, or `0.75 * n_obs / n_clusters` in the paper's flavor.
     device
-        A torch device. By default CUDA where present, otherwise the CPU.
+        A torch device. By default CUDA where present, otherwise the CPU. If you choose `"cpu"`,
+        `stability` and `get.markers` keep to it as well.
     epochs
         Passes of contrastive training. By default, as many as make about 100 steps.
     mask_rate
@@ -115,7 +116,9 @@ def igclaps(
         "cluster_head": cluster_head,
     }
     recipe = replace(RECIPES[flavor], **arguments.given(**training))
-    settings = IgclapsSettings(flavor, n_neighbors, **{n: getattr(recipe, n) for n in training})
+    resolved = {name: getattr(recipe, name) for name in training}
+    cpu_only = str(device).startswith("cpu")
+    settings = IgclapsSettings(flavor, n_neighbors, **resolved, cpu_only=cpu_only)
     check_count_or_resolution(n_clusters, resolution, flavor, needs_count=recipe.taxonomy is None)
     counts: list[Any] = np.ravel(np.array(n_clusters, object)).tolist()
     if len(counts) != 1:
