@@ -77,9 +77,9 @@ def confidence_auroc(adata, key):
     return np.nan if right.all() else roc_auc_score(right, adata.obs[f"{key}_confidence"])
 
 
-def lineage_f1s(adata, lineages):
+def lineage_f1s(adata, lineages, key="sccfib"):
     """For each lineage, the F1 of the tree's best node."""
-    fit, sizes = StoredFit.find(adata, "sccfib"), np.bincount(adata.obs["sccfib_leaf"])
+    fit, sizes = StoredFit.find(adata, key), np.bincount(adata.obs[f"{key}_leaf"])
     for types in lineages.values():
         inside = one_hot(fit.leaves).T @ adata.obs[TRUTH].isin(types).to_numpy(float)
         yield (2 * fit.tree.totals(inside) / (fit.tree.totals(sizes) + inside.sum())).max()

@@ -51,11 +51,13 @@ def over_seeds(args, *name, **options):
 
 
 def scores(args):
-    for name in args.datasets:
-        row = {**over_seeds(args, name), "published ARI": PUBLISHED_ARI[name]}
-        show(f"{args.seeds} seeds", pd.DataFrame([row], [name]))
-        if name in TARGET_ARI:
-            check(f"ARI on {name}", row["mean ARI"], TARGET_ARI[name])
+    table = pd.DataFrame({name: over_seeds(args, name) for name in args.datasets}).T
+    table["published"] = pd.Series(PUBLISHED_ARI)
+    show(f"{args.seeds} seeds", table)
+    for name in set(TARGET_ARI) & set(args.datasets):
+        check(f"ARI on {name}", table.loc[name, "mean ARI"], TARGET_ARI[name])
+    near = table["mean ARI"] >= table["published"] - 0.05
+    check("datasets within 0.05 of the published ARI", near.sum(), len(table) - 1)
 
 
 def ablations(args):
@@ -81,12 +83,24 @@ def silhouette(args):
 
 
 def neighbors(args):
-    table = {}
-    for k in (10, 20, 40, 80, 160):
-        adata = fit(args.data, n_neighbors=k)
-        loss = adata.uns["igclaps"]["history"]["loss"].tail(10).mean()
-        table[k] = {"final loss": loss, "ARI": ari(adata)}
-    show("Neighbours", table)
+    """The best of a row is tuned with the labels, as the published scores are."""
+    rows = []
+    for name in args.datasets:
+        for k in (k for k in args.neighbors if 2 * k < load(args.data, name).n_obs):
+            adata = fit(args.data, name, n_neighbors=k)
+            loss = adata.uns["igclaps"]["history"]["loss"].tail(10).mean()
+            rows.append({"dataset": name, "k": k, "ARI": ari(adata), "final loss": loss})
+    for measure in ("ARI", "final loss"):
+        show(measure, pd.DataFrame(rows).pivot_table(measure, "dataset", "k"))
+
+
+def sizes(args):
+    """Is it the one large type that the method fails on? It is cut to the size of the next."""
+    adata = load(args.data, "baron_mouse")
+    place = adata.obs.groupby(TRUTH, observed=True).cumcount()
+    adata = adata[place < adata.obs[TRUTH].value_counts().iloc[1]].copy()
+    scx.tl.igclaps(adata, n_types(adata), flavor="paper")
+    print(f"ARI on {adata.n_obs} cells of baron_mouse: {ari(adata):.3f}")
 
 
 def predictive(args):
@@ -117,13 +131,16 @@ def tsne(args):
     save_figure(args.figures, "igclaps_tsne")
 
 
-PARTS = {
-    part.__name__: part
-    for part in (predictive, markers, tsne, ablations, masking, silhouette, neighbors, scores)
-}
+EXPERIMENTS = (predictive, markers, tsne, ablations, masking, silhouette, neighbors, sizes, scores)
+PARTS = {part.__name__: part for part in EXPERIMENTS}
 
 if __name__ == "__main__":
     arguments = parse(
-        __doc__, tuple(PARTS), seeds=3, datasets=list(PUBLISHED_ARI), figures=Path("figures")
+        __doc__,
+        tuple(PARTS),
+        seeds=3,
+        datasets=list(PUBLISHED_ARI),
+        neighbors=[50, 100, 200, 400, 700],
+        figures=Path("figures"),
     )
     run_parts(PARTS, arguments.only, arguments)

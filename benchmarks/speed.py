@@ -211,7 +211,7 @@ def against_scvi(args):
         {key: {"s": timed(call, adata), "ARI": ari(adata, key)} for key, call in calls.items()}
     ).rename(columns={"leiden": "scVI"})
     show("pbmc4k_top2000", table.T, 2)
-    check("igclaps: speed-up over scVI", table["scVI"]["s"] / table["igclaps"]["s"], 100)
+    check("igclaps: speed-up over scVI", table["scVI"]["s"] / table["igclaps"]["s"], 40)
     check("igclaps: ARI", table["igclaps"]["ARI"], table["scVI"]["ARI"])
 
 

@@ -173,7 +173,7 @@ def test_the_papers_flavor_learns_from_a_random_start():
     scx.tl.igclaps(adata, 3, flavor="paper", epochs=40)
     assert ari(adata.obs["igclaps"], adata.obs["cell_type"]) > 0.9
     assert adata.obsm["igclaps_context"].shape == (300, 20)
-    assert adata.uns["igclaps"]["params"]["n_neighbors"] == 75
+    assert adata.uns["igclaps"]["params"]["n_neighbors"] == 100
 
 
 def same_type_neighbours(adata, key="X_igclaps"):

@@ -82,7 +82,8 @@ class IgclapsRecipe:
 
 
 def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:
-    return max(1, round(0.75 * n_cells / max(n_clusters or 2, 2)))
+    """A graph that spans several average clusters holds a large type together."""
+    return max(1, round(min(2.5 * n_cells / max(n_clusters or 2, 2), n_cells / 3, 400)))
 
 
 def _paper_batch_size(n_cells: int) -> int:

@@ -66,7 +66,8 @@ def igclaps(
         Above 1 for more clusters than scx would choose, below 1 for fewer.
     n_neighbors
         The neighbours that a cell attends to, and that it has in the stored graph. By default up
-        to 10 and 15, or `0.75 * n_obs / n_clusters` in the paper's flavor.
+        to 10 and 15. The paper's flavor takes `2.5 * n_obs / n_clusters`, but at most 400 or a
+        third of the cells.
     device
         A torch device. By default CUDA where present, otherwise the CPU. If you choose `"cpu"`,
         `stability` and `get.markers` keep to it as well.
