@@ -154,6 +154,15 @@ def test_rows_of_neighbours_give_what_the_list_of_edges_gives():
     )
 
 
+def test_a_regular_graph_is_embedded_as_any_other():
+    rng, network = np.random.default_rng(0), Network(Architecture(), 3).eval()
+    points = rng.normal(size=(30, 1, 64)).astype("f4")
+    graph = find_neighbors(points[:, 0], 4).edges()
+    inputs, listed = torch.tensor(points), torch.tensor(np.stack(graph.nonzero()[::-1])).long()
+    expected = network(inputs, inputs, listed).detach()
+    np.testing.assert_allclose(network.embed(points, points, graph), expected, atol=1e-5)
+
+
 def test_history_and_monitor(clustered, cells):
     history = clustered.uns["igclaps"]["history"]
     assert list(history) == ["loss", "instance_loss", "cluster_loss", "ari", "ppv", "npv"]

@@ -135,13 +135,20 @@ class Network(nn.Module):
     ) -> np.ndarray:
         """Unmasked, with every edge of the cells-by-neighbours ``graph``."""
         device, training = self.cluster_head.weight.device, self.training
+        is_regular = np.ptp(np.diff(graph.indptr)) == 0
 
         @torch.no_grad()
         def of_block(rows: slice) -> np.ndarray:
             block = graph[rows].tocoo()
-            used, local = np.unique(block.col, return_inverse=True)
-            arrays = (cells[rows], neighbors[used], np.stack([local, block.row.astype(np.int64)]))
-            return self(*(torch.from_numpy(array).to(device) for array in arrays)).numpy(force=True)
+            if is_regular:
+                nodes = neighbors[block.col.reshape(block.shape[0], -1)]
+                stars = np.concatenate([cells[rows, None], nodes], axis=1)
+                arrays, apply = [stars, np.arange(stars.shape[1])[None] > 0], self.of_stars
+            else:
+                used, local = np.unique(block.col, return_inverse=True)
+                edges = np.stack([local, block.row.astype(np.int64)])
+                arrays, apply = [cells[rows], neighbors[used], edges], self
+            return apply(*(torch.from_numpy(a).to(device) for a in arrays)).numpy(force=True)
 
         n_cells = graph.shape[0]
         parts = blocks(n_cells, max(1, _EDGES_PER_BLOCK * n_cells // max(graph.nnz, n_cells)))
