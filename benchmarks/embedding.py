@@ -89,9 +89,10 @@ def clusters(args):
                 found = scores_of(adata, method, seed, lineages.get(name, {}))
                 rows += [{"method": method, **row} for row in found]
             opinions += [{"dataset": name, **row} for row in second_opinion(adata)]
-            scx.tl.igclaps(adata, epochs=0, rng=seed)
-            neighbours = same_type_neighbors(adata, "X_igclaps")
-            rows.append({"method": "igclaps, epochs=0", "neighbours": neighbours})
+        # Without training, the embedding does not depend on the seed.
+        scx.tl.igclaps(adata, epochs=0)
+        neighbours = same_type_neighbors(adata, "X_igclaps")
+        rows.append({"method": "igclaps, epochs=0", "neighbours": neighbours})
     means = pd.DataFrame(rows).groupby("method", sort=False).mean().T
     show(f"Means over the datasets and {args.seeds} seeds", means)
     opinions = pd.DataFrame(opinions).dropna().groupby(["method", "dataset"]).mean()

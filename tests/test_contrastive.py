@@ -237,8 +237,8 @@ def stages():
 def test_the_stored_graph_is_the_embeddings(stages):
     directions = unit_rows(stages.obsm["X_igclaps"])
     distances = 1 - directions @ directions.T + 9 * np.eye(stages.n_obs)
-    stored = np.sort(stages.obsp["igclaps_distances"].data.reshape(stages.n_obs, 15))
-    np.testing.assert_allclose(stored, np.sort(distances)[:, :15], atol=1e-5)
+    stored = np.sort(stages.obsp["igclaps_distances"].data.reshape(stages.n_obs, 20))
+    np.testing.assert_allclose(stored, np.sort(distances)[:, :20], atol=1e-5)
     narrow = scx.tl.igclaps(stages, epochs=1, n_neighbors=6, copy=True)
     assert {narrow.obsp[f"igclaps_{name}"].nnz for name in ("distances", "attention")} == {3000}
 

@@ -133,7 +133,7 @@ def learn(
 
 
 def _placed_at(embedding: np.ndarray, cells: EmbeddedCells, recipe: IgclapsRecipe) -> EmbeddedCells:
-    n_neighbors = int(recipe.graph_widening * cells.n_neighbors)
+    n_neighbors = recipe.graph_widening * cells.n_neighbors
     return replace(cells, components=embedding, n_neighbors=n_neighbors)
 
 

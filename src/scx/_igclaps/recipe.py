@@ -46,7 +46,7 @@ class IgclapsRecipe:
     neighbors_for: Callable[[int, int | None], int] = default_neighbors
     #: The graph on the embedding has this many times the neighbours that a cell attends to.
     #: Cells that share neighbours lie close there, so a graph as narrow would fall into clumps.
-    graph_widening: float = 1.5
+    graph_widening: int = 2
     architecture: Architecture = field(default_factory=Architecture)
     #: Start as the components, averaged over neighbours, and not from random weights.
     from_components: bool = True
