@@ -38,11 +38,17 @@ class Rates(NamedTuple):
     cluster_head: float = 1e-2
 
 
+def _taxonomy() -> TaxonomyRecipe:
+    """Splits look stronger in the embedding. With this offset there are as many as in sccfib."""
+    shared = TaxonomyRecipe()
+    return replace(shared, rule=shared.rule._replace(constant=shared.rule.constant - 0.2))
+
+
 @dataclass(frozen=True)
 class IgclapsRecipe:
     embedding: EmbeddingRecipe = field(default_factory=EmbeddingRecipe)
     #: Builds the tree on the learned embedding. With None, the head's outputs are the clusters.
-    taxonomy: TaxonomyRecipe | None = field(default_factory=TaxonomyRecipe)
+    taxonomy: TaxonomyRecipe | None = field(default_factory=_taxonomy)
     neighbors_for: Callable[[int, int | None], int] = default_neighbors
     #: The graph on the embedding has this many times the neighbours that a cell attends to.
     #: Cells that share neighbours lie close there, so a graph as narrow would fall into clumps.
