@@ -97,4 +97,4 @@ def stages(args):
 
 
 if __name__ == "__main__":
-    run_parts({"stages": stages}, ["stages"], parse(__doc__, cells=400_000))
+    run_parts({"stages": stages}, ["stages"], parse(__doc__, cells=100_000))

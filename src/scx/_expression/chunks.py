@@ -106,16 +106,31 @@ def _read(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
 
 
 def _as_chunk(rows: Any) -> sparse.csr_matrix:
-    return as_csr(rows if sparse.issparse(rows) else _compress(np.asarray(rows)))
+    return as_csr(rows) if sparse.issparse(rows) else _compress(np.asarray(rows))
 
 
 def _compress(dense: np.ndarray) -> sparse.csr_matrix:
     """Several times faster than SciPy's conversion, which also takes no float16."""
-    present = dense != 0
-    indptr = np.r_[0, np.cumsum(np.count_nonzero(present, axis=1))]
-    flat = np.flatnonzero(present)
-    values = dense.ravel()[flat].astype(np.float32)
-    return sparse.csr_matrix((values, flat % dense.shape[1], indptr), dense.shape)
+    values, columns, indptr = _non_zeros(np.ascontiguousarray(dense, np.float32))
+    return from_arrays(values, columns, indptr, dense.shape[1])
+
+
+@njit(cache=True, nogil=True)
+def _non_zeros(dense: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    indptr = np.zeros(len(dense) + 1, np.int32)
+    for row in range(len(dense)):
+        found = 0
+        for column in range(dense.shape[1]):
+            found += dense[row, column] != 0
+        indptr[row + 1] = indptr[row] + found
+    values, columns = np.empty(indptr[-1] + 1, np.float32), np.empty(indptr[-1] + 1, np.int32)
+    count = np.uint64(0)
+    for row in range(len(dense)):
+        # Every entry is written and only the kept ones are counted: a branch would be a coin toss.
+        for column in range(dense.shape[1]):
+            values[count], columns[count] = dense[row, column], column
+            count += np.uint64(dense[row, column] != 0)
+    return values[:count], columns[:count], indptr
 
 
 def _dask_tasks(

@@ -21,7 +21,7 @@ from .runtime import map_on
 
 _FIRST_STEPS, _MOST_STEPS = 8, 1024
 _TOLERANCE = 0.005
-_NODES_PER_BATCH = 32_768
+_NODES_PER_BATCH = 16_384
 
 
 @dataclass(frozen=True)
