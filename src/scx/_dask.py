@@ -51,7 +51,7 @@ def compute(tasks: list[Any], description: str) -> Sequence[Any]:
             client.cancel(futures)
 
     keys = {task.key for task in tasks}
-    with progress(None, description, len(tasks)) as bar, thread_pool() as pool:
+    with progress(None, description, len(tasks)) as bar, thread_pool(thread_count()) as pool:
         after_each = (None, None, None, lambda key, *_: bar.update(key in keys), None)
         return dask.compute(*tasks, pool=pool, callbacks=[*Callback.active, after_each])
 

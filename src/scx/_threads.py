@@ -23,11 +23,13 @@ _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
 
 # Pool threads start from this default, so nested maps run in line.
-_budget: ContextVar[int] = ContextVar("scx_threads", default=1)
+_budget: ContextVar[tuple[int, ThreadPoolExecutor | None]] = ContextVar(
+    "scx_threads", default=(1, None)
+)
 
 
 def thread_count() -> int:
-    return _budget.get()
+    return _budget.get()[0]
 
 
 def _resolve(n_jobs: int | None) -> int:
@@ -85,12 +87,14 @@ _blas_limit = _SharedBlasLimit()
 
 @contextmanager
 def thread_budget(n_jobs: int | None) -> Iterator[None]:
-    token = _budget.set(_resolve(n_jobs))
-    try:
-        with _blas_limit.held():
+    count = _resolve(n_jobs)
+    # One pool serves the whole call: new threads would each start with cold memory.
+    with _blas_limit.held(), thread_pool(count) as pool:
+        token = _budget.set((count, pool))
+        try:
             yield
-    finally:
-        _budget.reset(token)
+        finally:
+            _budget.reset(token)
 
 
 def threaded_blas() -> AbstractContextManager[object]:
@@ -99,9 +103,9 @@ def threaded_blas() -> AbstractContextManager[object]:
 
 
 @contextmanager
-def thread_pool() -> Iterator[ThreadPoolExecutor]:
-    """The budget's threads. An error or Ctrl-C cancels the tasks not yet started."""
-    pool = ThreadPoolExecutor(thread_count(), initializer=_blas_limit.join)
+def thread_pool(count: int) -> Iterator[ThreadPoolExecutor]:
+    """An error or Ctrl-C cancels the tasks not yet started."""
+    pool = ThreadPoolExecutor(count, initializer=_blas_limit.join)
     try:
         yield pool
     finally:
@@ -109,20 +113,24 @@ def thread_pool() -> Iterator[ThreadPoolExecutor]:
 
 
 def thread_map(function: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """Yield results in order."""
+    """Yield results in order. An error or Ctrl-C cancels the tasks not yet started."""
     items = list(items)
-    if thread_count() == 1 or len(items) == 1:
+    count, pool = _budget.get()
+    if pool is None or count == 1 or len(items) == 1:
         yield from map(function, items)
         return
-    with thread_pool() as pool:
-        # Results wait in memory for their turn, so the tasks may run only a little ahead.
-        pending: deque[Future[_Result]] = deque()
+    # Results wait in memory for their turn, so the tasks may run only a little ahead.
+    pending: deque[Future[_Result]] = deque()
+    try:
         for item in items:
             pending.append(pool.submit(function, item))
-            if len(pending) > 4 * thread_count():
+            if len(pending) > 4 * count:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+    finally:
+        for task in pending:
+            task.cancel()
 
 
 def blocks(length: int, size: int) -> list[slice]:
