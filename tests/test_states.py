@@ -143,6 +143,13 @@ def test_pbmc3k_keeps_its_labels(chain):
     assert (labels[0] == labels[1]).mean() > 0.999
 
 
+@pytest.mark.parametrize("chain", ["1e6", "median ln", "1e4 ln", "1e6 log2", "median sqrt"])
+def test_normalised_counts_give_the_very_same_values(cells, chain):
+    changed = with_matrix(cells, after(chain, cells.X.astype("f4")))
+    found, right = (choose_matrix(each).expression.load() for each in (changed, cells))
+    np.testing.assert_array_equal(found.data, right.data)
+
+
 def test_preprocessing_run_twice_falls_back_on_the_counts(messages):
     adata = real("baron_mouse")
     twice = with_matrix(adata, after("median ln median ln", adata.X.astype("f4")))

@@ -77,6 +77,8 @@ class GeneMatcher:
         return replace(
             shared,
             totals=shared.totals * sums / shared.target_sum,
+            # These totals are no whole numbers of counts.
+            units=np.zeros_like(shared.units),
             detected=detected,
             target_sum=genes.target_sum * float(genes.shares[found >= 0].sum()),
         ).of_cells(np.flatnonzero(sums))

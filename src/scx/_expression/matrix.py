@@ -11,6 +11,7 @@ from scipy import sparse
 
 from .._sparse import row_sums, scale_rows, select_columns, stack_rows, with_values
 from .chunks import map_rows, read_rows, sum_rows
+from .units import find_units, in_units
 from .values import Reading, check_values, without_negligible
 
 _Result = TypeVar("_Result")
@@ -35,6 +36,8 @@ class Expression:
     #: For each cell, what :meth:`Reading.prove` found.
     forms: np.ndarray
     peaks: np.ndarray
+    #: The size of one count in a cell that was normalised, where it shows, and otherwise 0.
+    units: np.ndarray
 
     @classmethod
     def measure(
@@ -47,12 +50,14 @@ class Expression:
             check_values(chunk)
             chunk = without_negligible(chunk, reading.floor)
             forms, peaks = reading.prove(chunk)
-            totals = row_sums(reading.to_linear(chunk, forms))
-            return totals, np.diff(chunk.indptr).astype(float), forms, peaks
+            values, units = reading.to_linear(chunk, forms), np.zeros(len(forms), np.float32)
+            if reading.scale_cells and reading.state != "counts":
+                units = find_units(values.indptr, values.data)
+            return row_sums(values), np.diff(chunk.indptr).astype(float), forms, peaks, units
 
         measures = [*map(np.concatenate, zip(*map_rows(matrix, rows, of_chunk), strict=True))]
         full = measures[0] > 0
-        totals, detected, forms, peaks = (measure[full] for measure in measures)
+        totals, detected, forms, peaks, units = (measure[full] for measure in measures)
         typical = np.median([totals, detected], axis=1) if full.any() else np.ones(2)
         return cls(
             matrix,
@@ -65,6 +70,7 @@ class Expression:
             target_sum=_COUNTS_PER_GENE * typical[1],
             forms=forms,
             peaks=peaks,
+            units=units,
         )
 
     @property
@@ -77,7 +83,7 @@ class Expression:
 
     def of_cells(self, cells: np.ndarray) -> Expression:
         """Some cells, in ascending order, with the same values as before."""
-        per_cell = ("rows", "totals", "detected", "forms", "peaks")
+        per_cell = ("rows", "totals", "detected", "forms", "peaks", "units")
         return replace(self, **{name: getattr(self, name)[cells] for name in per_cell})
 
     def spaced(self, limit: int) -> Expression:
@@ -96,6 +102,7 @@ class Expression:
             self._normalising(function),
             self._factors,
             self.forms,
+            self.units,
             *per_cell,
         )
 
@@ -110,6 +117,7 @@ class Expression:
             shape,
             self._factors,
             self.forms,
+            self.units,
             *per_cell,
         )
 
@@ -122,18 +130,27 @@ class Expression:
 
     @property
     def _factors(self) -> np.ndarray:
-        same = np.full(self.n_cells, self.typical_total)
-        return self.target_sum / (self.totals if self.reading.scale_cells else same)
+        if not self.reading.scale_cells:
+            return np.full(self.n_cells, self.target_sum / self.typical_total)
+        counts = np.rint(self.totals / np.where(self.units > 0, self.units, 1))
+        return self.target_sum / np.where(self.units > 0, counts, self.totals)
 
     def _normalising(self, function: Callable[..., _Result]) -> Callable[..., _Result]:
         # The closure must not hold ``self``: Dask would send the matrix to every worker.
         reading, columns = self.reading, self.columns
 
         def normalised(
-            chunk: sparse.csr_matrix, factors: np.ndarray, forms: np.ndarray, *rest: np.ndarray
+            chunk: sparse.csr_matrix,
+            factors: np.ndarray,
+            forms: np.ndarray,
+            units: np.ndarray,
+            *rest: np.ndarray,
         ) -> _Result:
             chunk = without_negligible(select_columns(chunk, columns), reading.floor)
-            chunk = scale_rows(reading.to_linear(chunk, forms), factors)
+            chunk = reading.to_linear(chunk, forms)
+            if units.any():
+                chunk = with_values(chunk, in_units(chunk.indptr, chunk.data, units))
+            chunk = scale_rows(chunk, factors)
             # NumPy's log is vectorised where its log1p is not, and no value here is tiny.
             np.log(np.add(chunk.data, 1, out=chunk.data), out=chunk.data)
             return function(chunk, *rest)
