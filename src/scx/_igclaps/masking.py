@@ -11,7 +11,7 @@ from scipy import sparse
 from torch import Tensor, nn
 
 from .._products import product
-from .._sparse import as_csr
+from .._sparse import as_csr, from_arrays
 from .first_layer import FirstLayer
 from .gene_weights import FreeWeights, ScaledLoadings
 
@@ -87,8 +87,15 @@ class MaskedSparseGenes(MaskedGenes):
     def _product(self, cells: Tensor, windows: Tensor, genes: Tensor) -> Tensor:
         cells, back = cells.unique(return_inverse=True)
         rows, tensors = self.rows, (cells, windows, self.sequence)
-        kept = _masked_rows(rows.indptr, rows.indices, rows.data, *(t.numpy() for t in tensors))
-        masked = sparse.csr_matrix(kept, shape=(len(cells), self.n_genes))
+        chosen, starts, sequence = (tensor.numpy() for tensor in tensors)
+        most = (rows.indptr[chosen + 1] - rows.indptr[chosen]).sum()
+        # Made here: numba turns a Ctrl-C into a SystemError while it returns several arrays.
+        values, kept = np.empty(most, np.float32), np.empty(most, np.int32)
+        ends = np.zeros(len(chosen) + 1, np.int32)
+        _mask_rows(
+            rows.indptr, rows.indices, rows.data, chosen, starts, sequence, values, kept, ends
+        )
+        masked = from_arrays(values[: ends[-1]], kept[: ends[-1]], ends, self.n_genes)
         return _SparseProduct.apply(masked, genes).index_select(0, back)
 
 
@@ -107,17 +114,18 @@ class _SparseProduct(torch.autograd.Function):
 
 
 @njit(cache=True, nogil=True)
-def _masked_rows(
+def _mask_rows(
     indptr: np.ndarray,
     indices: np.ndarray,
     data: np.ndarray,
     cells: np.ndarray,
     windows: np.ndarray,
     sequence: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    most = (indptr[cells + 1] - indptr[cells]).sum()
-    values, genes = np.empty(most, np.float32), np.empty(most, np.int32)
-    ends, count = np.zeros(len(cells) + 1, np.int32), np.uint64(0)
+    values: np.ndarray,
+    genes: np.ndarray,
+    ends: np.ndarray,
+) -> None:
+    count = np.uint64(0)
     for row, cell in enumerate(cells):
         mask = sequence[windows[cell] :]
         # Every entry is written and only the kept ones are counted: a branch would be a coin toss.
@@ -126,7 +134,6 @@ def _masked_rows(
             values[count], genes[count] = data[entry] * factor, indices[entry]
             count += np.uint64(factor > 0)
         ends[row + 1] = count
-    return values[:count], genes[:count], ends
 
 
 @njit(cache=True, nogil=True, fastmath={"contract"})
