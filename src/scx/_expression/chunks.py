@@ -13,7 +13,7 @@ from scipy import sparse
 
 from .._dask import compute, compute_sum, is_dask, tasks_of
 from .._progress import progress
-from .._sparse import as_csr, from_arrays
+from .._sparse import as_csr, from_arrays, stack_rows
 from .._threads import blocks, thread_map
 
 _Result = TypeVar("_Result")
@@ -76,7 +76,7 @@ def sample_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
 
 
 def read_rows(matrix: Any, rows: np.ndarray) -> sparse.csr_matrix:
-    return sparse.vstack(list(map_rows(matrix, rows, lambda chunk: chunk)), format="csr")
+    return stack_rows(list(map_rows(matrix, rows, lambda chunk: chunk)))
 
 
 def _chunks(matrix: Any, rows: np.ndarray) -> list[slice]:

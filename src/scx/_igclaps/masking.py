@@ -10,7 +10,7 @@ from numba import njit
 from scipy import sparse
 from torch import Tensor, nn
 
-from .._products import product
+from .._products import product, transposed_product
 from .._sparse import as_csr, from_arrays
 from .first_layer import FirstLayer
 from .gene_weights import FreeWeights, ScaledLoadings
@@ -107,10 +107,7 @@ class _SparseProduct(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[None, Tensor]:
-        rows, by_cell = context.rows, gradients[0].contiguous().numpy()
-        by_gene = np.zeros((rows.shape[1], by_cell.shape[1]), np.float32)
-        _add_to_genes(rows.indptr, rows.indices, rows.data, by_cell, by_gene)
-        return None, torch.from_numpy(by_gene)
+        return None, torch.from_numpy(transposed_product(context.rows, gradients[0].numpy()))
 
 
 @njit(cache=True, nogil=True)
@@ -134,18 +131,3 @@ def _mask_rows(
             values[count], genes[count] = data[entry] * factor, indices[entry]
             count += np.uint64(factor > 0)
         ends[row + 1] = count
-
-
-@njit(cache=True, nogil=True, fastmath={"contract"})
-def _add_to_genes(
-    indptr: np.ndarray,
-    indices: np.ndarray,
-    data: np.ndarray,
-    by_cell: np.ndarray,
-    by_gene: np.ndarray,
-) -> None:
-    for row in range(len(by_cell)):
-        for entry in range(np.uint32(indptr[row]), np.uint32(indptr[row + 1])):
-            gene, value = np.uint32(indices[entry]), data[entry]
-            for column in range(by_cell.shape[1]):
-                by_gene[gene, column] += value * by_cell[row, column]
