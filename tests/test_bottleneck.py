@@ -149,4 +149,5 @@ def test_shares_and_margins_add_up(problem):
     first, second = (
         plain_objective(genes, graph, moved(labels, 0, t), alpha, beta) for t in (0, 1)
     )
-    assert margin.total == pytest.approx(len(labels) * (first - second) / math.log(2), abs=1e-4)
+    total = margin.genes.sum() + margin.graph + margin.sizes
+    assert total == pytest.approx(len(labels) * (first - second) / math.log(2), abs=1e-4)

@@ -35,7 +35,11 @@ def test_a_model_comes_back_from_a_file_as_it_was(fitted, method, tmp_path):
 def test_a_missing_entry_is_named_with_the_remedy(fitted, method, released):
     adata = ad.read_h5ad(ROOT / "tests" / "stored" / f"{method}_1.h5ad") if released else fitted
     whole = adata.uns[method]["model"]
-    unused = {"format_version", "versions", *(("names", "confidence") if released else ())}
+    unused = {
+        "format_version",
+        "versions",
+        *(("names", "confidence", "objective") if released else ()),
+    }
     paths = [path for path in entries(whole) if not unused & set(path)]
     assert len(paths) > 20
     for *parents, name in paths:

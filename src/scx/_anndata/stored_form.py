@@ -51,7 +51,6 @@ class FitRecord:
     use_rep: str | None
     neighbors_key: str | None
     batch_columns: list[str]
-    structureless: bool
 
 
 @dataclass(frozen=True)
@@ -106,7 +105,6 @@ def read_record(entry: Entries, key: str) -> FitRecord:
             use_rep=params["given_rep"],
             neighbors_key=params["given_neighbors_key"],
             batch_columns=[] if params["batch_key"] is None else list(params["batch_key"]),
-            structureless=bool(entry["structureless"]),
         )
 
 
@@ -188,7 +186,7 @@ def _model_from_format_1(old: Entries, params: Entries) -> Entries:
         ),
         "fingerprints": fingerprints_of(sample["components"]) if holds_every_cell else None,
         **_some(params, "alpha", "beta"),
-        **_some(old, "objective", "gene_sums", "graph_view"),
+        **_some(old, "gene_sums", "graph_view"),
     }
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,11 +22,6 @@ class GroupSummary:
     logged: np.ndarray
     shares: np.ndarray
     detected: np.ndarray
-
-    def pooled(self, members: Sequence[np.ndarray | list[int]]) -> GroupSummary:
-        """A group for each list of ``members``, which may overlap."""
-        fields = (self.sizes, self.logged, self.shares, self.detected)
-        return GroupSummary(*(np.stack([f[m].sum(axis=0) for m in members]) for f in fields))
 
     def fold_changes(self, against: int | None = None) -> np.ndarray:
         """scanpy's log2 fold change, against one group or the rest."""

@@ -29,10 +29,6 @@ class Margin:
     graph: float
     sizes: float
 
-    @property
-    def total(self) -> float:
-        return float(self.genes.sum() + self.graph + self.sizes)
-
 
 def split_margin(
     row: sparse.csr_matrix, n_genes: int, sums: np.ndarray, sizes: np.ndarray, beta: float

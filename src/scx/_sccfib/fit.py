@@ -75,7 +75,6 @@ class SccfibSettings:
                 SccfibModel,
                 alpha=self.alpha,
                 beta=self.beta,
-                objective=run.totals.objective(self.beta),
                 gene_sums=gene_sums.astype(np.float32),
                 graph_view=graph_view,
             ),

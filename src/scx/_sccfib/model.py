@@ -22,8 +22,6 @@ class SccfibModel(Model):
 
     alpha: float
     beta: float
-    #: In nats.
-    objective: float
     #: Leaves by chosen genes: sums of p(gene | cell) over the sample.
     gene_sums: np.ndarray
     #: Within the sample, with self-loops.
