@@ -101,6 +101,19 @@ def test_genes_that_the_fit_masked_stay_out_unless_asked_for(cells):
     assert len(scx.get.markers(cells, n_genes=None)) == 4 * (600 - len(best))
 
 
+def test_the_mask_of_a_sub_clustering_hides_no_marker_of_its_parents_clusters(cells):
+    scx.tl.sccfib(cells)
+    cells.obs["named"] = cells.obs["sccfib"].cat.rename_categories(lambda name: f"my {name}")
+    cells.obs["condition"] = np.where(cells.obs["sccfib"] == "0", "a", np.arange(360) % 2)
+    before = {key: scx.get.markers(cells, key) for key in ("named", "condition")}
+    others = cells.var["marker_of"].isna()
+    scx.tl.sccfib(cells, 2, restrict_to=("sccfib", ["0"]), mask_var=others)
+    for key, table in before.items():
+        pd.testing.assert_frame_equal(scx.get.markers(cells, key), table)
+    cells.obs["parts"] = cells.obs["sccfib_R"]
+    assert others[scx.get.markers(cells, "parts")["gene"]].all()
+
+
 def test_bits_against_a_reference_are_those_of_the_pair_alone(cells):
     scx.tl.gene_information(cells, "cell_type", groups=["type 2"], reference="type 1")
     result = cells.uns["gene_information"]

@@ -14,20 +14,7 @@ from .arguments import Mask, resolve_mask
 from .inputs import gene_labels
 from .labelled import Labelled
 from .labels import read_labels
-from .stored import StoredFit, models_in
-
-
-def fit_behind(adata: AnnData, column: str, named: StoredFit | None) -> StoredFit | None:
-    """The fit whose clusters ``column`` renames, merges or recuts: the ``named``, if one is."""
-    if named is not None:
-        return named if named.is_behind(column) else None
-    fits = [StoredFit.find(adata, key) for key in sorted(models_in(adata))]
-    fits = [fit for fit in fits if fit.is_behind(column)]
-    return max(fits, key=lambda fit: (column.startswith(fit.key), *_reach(fit)), default=None)
-
-
-def _reach(fit: StoredFit) -> tuple[int, bool]:
-    return int((fit.leaves >= 0).sum()), fit.model.taxonomy.kinds is not None
+from .stored import StoredFit
 
 
 def batch_column(adata: AnnData, batch_key: str | None, fit: StoredFit | None) -> str | None:

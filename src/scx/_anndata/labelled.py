@@ -15,8 +15,9 @@ from .._expression.specificity import specificity, top_genes
 from .._expression.summaries import GroupSummary, summarize
 from .arguments import Mask, listed, resolve_mask
 from .labels import read_labels
+from .origins import fits_behind
 from .source import ChosenMatrix, choose_matrix
-from .stored import StoredFit, models_in, require_contrast
+from .stored import StoredFit, fits_in, require_contrast
 
 
 @dataclass(frozen=True)
@@ -54,12 +55,12 @@ def read_labelled(
                 f"mask_obs leaves {listed(left)} of the groups of obs[{groupby!r}], so there is "
                 "nothing to contrast. Choose cells of two groups or more."
             )
-    earlier = _source_behind(adata, groupby) if fit is None else fit.record.source
+    earlier, fits = _origin(adata, groupby) if fit is None else (fit.record.source, [fit])
     cells = summarize_labels(adata, labels, earlier=earlier, **reading)
     if contrast:
         require_contrast(groupby, len(cells.names))
     if reading.get("mask_var") is None:
-        for one in _masking_fits(adata, groupby) if fit is None else [fit]:
+        for one in fits:
             cells = replace(cells, allowed=cells.allowed & one.unmasked(cells.var.index))
     return cells
 
@@ -78,30 +79,21 @@ def summarize_labels(
     return Labelled(source, source.var.iloc[genes], names, codes, summary, allowed)
 
 
-def _fits_named_by(adata: AnnData, column: str) -> list[StoredFit]:
-    """The fit whose key ``column`` begins with, or else all."""
-    keys = models_in(adata)
-    if named := [key for key in keys if f"{column}_".startswith(f"{key}_")]:
-        keys = [max(named, key=len)]
-    return [StoredFit.find(adata, key) for key in keys]
+def _origin(adata: AnnData, column: str) -> tuple[dict[str, Any] | None, list[StoredFit]]:
+    """The matrix to read ``column`` from, and the fits whose masks hold for it.
 
-
-def _masking_fits(adata: AnnData, column: str) -> list[StoredFit]:
-    """The fits with a ``mask_var`` whose clusters ``column`` renames, merges or recuts."""
-    fits = _fits_named_by(adata, column)
-    return [fit for fit in fits if fit.model.genes.candidates is not None and fit.is_behind(column)]
-
-
-def _source_behind(adata: AnnData, column: str) -> dict[str, Any] | None:
-    """The matrix of the fit that ``column`` came from. The order of ``uns`` never decides."""
-    fits = _fits_named_by(adata, column)
-    if _agreed_source(fits) is None:
-        fits = [fit for fit in fits if fit.is_behind(column)]
-    return _agreed_source(fits)
+    Labels that no fit is behind are read from the matrix that all the fits read, if there is one.
+    """
+    fits = fits_in(adata)
+    shared = _agreed_source(fits)
+    if shared is not None and all(fit.model.genes.candidates is None for fit in fits):
+        return shared, []
+    fits = fits_behind(adata, column)
+    return _agreed_source(fits) or shared, fits
 
 
 def _agreed_source(fits: list[StoredFit]) -> dict[str, Any] | None:
     readings = {
         tuple(fit.record.source[name] for name in ("layer", "use_raw", "values")) for fit in fits
     }
-    return min(fits, key=lambda fit: fit.key).record.source if len(readings) == 1 else None
+    return fits[0].record.source if len(readings) == 1 else None

@@ -324,14 +324,6 @@ class StoredFit:
             return None
         return self.adata.var_names.isin(genes.names[genes.candidates])
 
-    def is_behind(self, column: str) -> bool:
-        """Whether ``column`` renames, merges or recuts this fit's clusters."""
-        try:
-            self.grouping(column)
-        except (KeyError, ValueError):
-            return False
-        return True
-
     def _nodes(self, rows: np.ndarray) -> np.ndarray:
         """Each of ``rows``, then the fitted neighbours that its score reads, padded with -1."""
         if not self.model.has_network:
@@ -352,3 +344,8 @@ class StoredFit:
     @property
     def _remedy(self) -> str:
         return f"Run scx.tl.{self.model.method} again."
+
+
+def fits_in(adata: AnnData) -> list[StoredFit]:
+    """In the order of their keys."""
+    return [StoredFit.find(adata, key) for key in sorted(models_in(adata))]

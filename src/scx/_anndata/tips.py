@@ -12,9 +12,9 @@ from .._taxonomy.levels import LEVELS, Level
 from .._verdicts.relations import ClusterTree
 from .._verdicts.sums import ClusterSums
 from . import arguments
-from .judged import fit_behind
 from .labelled import Labelled, read_labelled, summarize_labels
 from .labels import read_labels
+from .origins import fit_behind
 from .stored import StoredFit
 
 
@@ -36,7 +36,7 @@ def read_tips(adata: AnnData, key: str, groupby: str | None, n_clusters: int | N
     fit = StoredFit.behind(adata, key)
     if fit is None and key in adata.obs and n_clusters is None:
         groupby = groupby or key
-        fit = fit_behind(adata, groupby, None)
+        fit = fit_behind(adata, groupby)
         fit = fit if fit is not None and _are_branches(fit, groupby) else None
     else:
         fit = StoredFit.find(adata, key)

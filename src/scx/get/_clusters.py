@@ -10,8 +10,9 @@ from .._anndata import arguments
 from .._anndata.arguments import Mask
 from .._anndata.depth import read_depths
 from .._anndata.entry import public
-from .._anndata.judged import batch_column, fit_behind, listing, read_clusters
+from .._anndata.judged import batch_column, listing, read_clusters
 from .._anndata.labelled import read_labelled
+from .._anndata.origins import fit_behind
 from .._anndata.stored import StoredFit
 from .._expression.values import Values
 from .._threads import thread_budget
