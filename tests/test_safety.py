@@ -1,5 +1,6 @@
 """The user's data is never changed; awkward data works; bad input and stale state are named."""
 
+import ctypes
 import gc
 import os
 import signal
@@ -14,9 +15,11 @@ import torch
 from helpers import METHODS, ari, contents, fit, logged, refused, scaled, top, with_matrix
 from hypothesis import given
 from hypothesis import strategies as st
+from numba import njit
 from scipy import sparse
 
 import scx
+from scx._anndata.entry import public
 
 both = pytest.mark.parametrize("method", METHODS)
 CALLS = [
@@ -97,7 +100,41 @@ def test_mask_obs_fits_the_chosen_cells(cells, method):
     )
 
 
-@pytest.mark.skipif(os.name != "posix", reason="sends itself a signal")
+@pytest.fixture
+def interruptible():
+    if os.name != "posix":
+        pytest.skip("sends itself a signal")
+    # Python drops an interrupt that lands in a collector's callback, and Hypothesis installs one.
+    gc.disable()
+    # A shell starts its background jobs with the signal ignored.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, handler)
+    gc.enable()
+
+
+def test_ctrl_c_in_a_kernel_that_returns_several_arrays_is_an_interrupt(interruptible):
+    send = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(("raise", ctypes.CDLL(None)))
+    kernel = njit(lambda number: (np.zeros(send(number) + 1), np.zeros(1), np.zeros(1)))
+
+    @public
+    def call(number):
+        return kernel(int(number))
+
+    call(0)
+    with pytest.raises(KeyboardInterrupt):
+        call(signal.SIGINT)
+
+
+def test_any_other_system_error_is_left_as_it_is():
+    @public
+    def call(message):
+        raise SystemError(message) from ValueError()
+
+    with pytest.raises(SystemError, match="broken"):
+        call("broken")
+
+
 @pytest.mark.parametrize(
     "call",
     [
@@ -105,13 +142,7 @@ def test_mask_obs_fits_the_chosen_cells(cells, method):
         lambda adata: scx.tl.igclaps(adata, epochs=10**4),
     ],
 )
-def test_ctrl_c_stops_the_work_and_changes_nothing(fitted, call, request):
-    # Python drops an interrupt that lands in a collector's callback, and Hypothesis installs one.
-    gc.disable()
-    request.addfinalizer(gc.enable)
-    # A shell starts its background jobs with the signal ignored.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
-    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
+def test_ctrl_c_stops_the_work_and_changes_nothing(fitted, call, interruptible):
     threads = threading.active_count()
     with refused(fitted, None, KeyboardInterrupt):
         threading.Timer(1, signal.raise_signal, [signal.SIGINT]).start()

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
@@ -36,7 +37,8 @@ def public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
             _check(signature.parameters[name], argument)
             if isinstance(argument, AnnData) and is_lazy(argument):
                 bound.arguments[name] = with_annotations_loaded(argument)
-        result = function(*bound.args, **bound.kwargs)
+        with _plain_interrupts():
+            result = function(*bound.args, **bound.kwargs)
         first = next(iter(signature.parameters))
         writes = "copy" in signature.parameters and not given.get("copy")
         if writes and bound.arguments[first] is not given[first]:
@@ -46,6 +48,20 @@ def public(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Res
     if function.__doc__:
         call.__doc__ = with_shared_parameters(function.__doc__, signature.parameters)
     return call
+
+
+@contextmanager
+def _plain_interrupts() -> Iterator[None]:
+    """numba wraps a Ctrl-C in SystemErrors if it arrives in a kernel that returns a tuple."""
+    try:
+        yield
+    except SystemError as error:
+        cause = error.__cause__
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        if isinstance(cause, KeyboardInterrupt):
+            raise cause from None
+        raise
 
 
 def _check(parameter: inspect.Parameter, argument: Any) -> None:
