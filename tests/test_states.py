@@ -150,6 +150,15 @@ def test_normalised_counts_give_the_very_same_values(cells, chain):
     np.testing.assert_array_equal(found.data, right.data)
 
 
+@pytest.mark.parametrize("chain", ["ln", "log2", "sqrt"])
+def test_logged_counts_come_back_whole_even_in_cells_with_no_single_count(cells, chain):
+    counts = cells.X.astype("f4")
+    counts.data[: counts.indptr[100]] += 1
+    found, right = (choose_matrix(ad.AnnData(m)).expression for m in (after(chain, counts), counts))
+    np.testing.assert_array_equal(found.totals, right.totals)
+    np.testing.assert_array_equal(found.load().data, right.load().data)
+
+
 def test_preprocessing_run_twice_falls_back_on_the_counts(messages):
     adata = real("baron_mouse")
     twice = with_matrix(adata, after("median ln median ln", adata.X.astype("f4")))

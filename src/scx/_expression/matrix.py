@@ -36,7 +36,7 @@ class Expression:
     #: For each cell, what :meth:`Reading.prove` found.
     forms: np.ndarray
     peaks: np.ndarray
-    #: The size of one count in a cell that was normalised, where it shows, and otherwise 0.
+    #: The size of one count in a normalised or logged cell, where it shows, and otherwise 0.
     units: np.ndarray
 
     @classmethod
@@ -50,10 +50,11 @@ class Expression:
             check_values(chunk)
             chunk = without_negligible(chunk, reading.floor)
             forms, peaks = reading.prove(chunk)
-            values, units = reading.to_linear(chunk, forms), np.zeros(len(forms), np.float32)
+            values = reading.to_linear(chunk, forms)
+            totals, units = row_sums(values), np.zeros(len(forms), np.float32)
             if reading.scale_cells and reading.state != "counts":
-                units = find_units(values.indptr, values.data)
-            return row_sums(values), np.diff(chunk.indptr).astype(float), forms, peaks, units
+                units = find_units(values.indptr, values.data, totals)
+            return totals, np.diff(chunk.indptr).astype(float), forms, peaks, units
 
         measures = [*map(np.concatenate, zip(*map_rows(matrix, rows, of_chunk), strict=True))]
         full = measures[0] > 0

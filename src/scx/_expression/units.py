@@ -1,4 +1,4 @@
-"""Take the rounding errors off normalised counts.
+"""Take the rounding errors off counts that were normalised or logged.
 
 An error of one in ten million can swap two neighbours, and so tip a close decision in the tree.
 """
@@ -10,15 +10,33 @@ from numba import njit
 
 
 @njit(cache=True, nogil=True)
-def find_units(indptr: np.ndarray, linear: np.ndarray) -> np.ndarray:
-    """Each cell's smallest value, if all its values are multiples of that, and otherwise 0."""
-    units = np.zeros(len(indptr) - 1, np.float32)
-    for cell in range(len(units)):
+def find_units(indptr: np.ndarray, linear: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Each cell's size of one count, or 0. Where it shows, the cell's total is made exact in place.
+
+    It is the cell's smallest value, or 1 where the counts were never scaled.
+    """
+    units, one = np.zeros(len(totals), np.float32), np.float32(1)
+    for cell in np.flatnonzero(totals):
         values = linear[indptr[cell] : indptr[cell + 1]]
-        if len(values) and values.min() > 0:
-            counts = values / values.min()
-            units[cell] = values.min() * (np.abs(counts - np.rint(counts)) <= 1e-5 * counts).all()
+        smallest = values.min()
+        unit, other = (one, smallest) if smallest < 1.5 else (smallest, one)
+        counts = _total_if_whole(values, unit)
+        if not counts:
+            unit, counts = other, _total_if_whole(values, other)
+        if counts:
+            units[cell], totals[cell] = unit, counts * unit
     return units
+
+
+@njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")
+def _total_if_whole(values: np.ndarray, unit: np.float32) -> float:
+    """In counts, or 0 unless every value is a multiple of ``unit``."""
+    total, are_whole = 0.0, unit > 0
+    for entry in range(len(values)):
+        count = values[entry] / unit
+        are_whole &= abs(count - np.rint(count)) <= np.float32(1e-5) * count
+        total += np.rint(count)
+    return total if are_whole else 0.0
 
 
 @njit(cache=True, nogil=True)

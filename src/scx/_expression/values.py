@@ -53,8 +53,6 @@ class Reading:
     floor: float = 0.0
     #: Whether a cell that proves to be in another form is read in that one.
     by_cell: bool = False
-    #: Whether undoing the form gives counts, whose rounding errors can then be taken off.
-    gives_counts: bool = False
 
     @classmethod
     def of(cls, form: Form, *, scale_cells: bool) -> Reading:
@@ -80,8 +78,6 @@ class Reading:
         for place in np.unique(places[places > 0]):
             theirs = np.repeat(places == place, np.diff(chunk.indptr))
             linear = np.where(theirs, self.forms[place].undo(chunk.data), linear)
-        if self.gives_counts:
-            linear = np.where(_are_nearly_whole(linear), np.rint(linear), linear)
         return chunk if linear is chunk.data else with_values(chunk, linear)
 
 
@@ -97,14 +93,7 @@ def read_values(sample: sparse.csr_matrix, values: Values, noted_base: float | N
         reading = _read_unknown(sample, noted_base)
     else:
         reading = _read_stated(sample, values, noted_base)
-    gives_counts = (
-        reading.form != LINEAR and _are_nearly_whole(reading.form.undo(sample.data)).all()
-    )
-    return replace(reading, floor=floor, by_cell=values == "auto", gives_counts=bool(gives_counts))
-
-
-def _are_nearly_whole(numbers: np.ndarray) -> np.ndarray:
-    return np.abs(numbers - np.rint(numbers)) <= 1e-5 * numbers
+    return replace(reading, floor=floor, by_cell=values == "auto")
 
 
 def _read_stated(sample: sparse.csr_matrix, values: Values, noted_base: float | None) -> Reading:
