@@ -15,6 +15,7 @@ from .._expression.audit import lack_one_scale, unexplained_cells
 from .._expression.chunks import SAMPLED_ROWS, map_rows, sample_rows
 from .._expression.matrix import Expression
 from .._expression.values import UnusableValuesError, Values, has_equal_totals, read_values
+from .._sparse import select_columns
 from .arguments import Mask, listed, one_of, require, resolve_mask
 from .containers import by_rows, main_matrix
 from .features import find_genes, gene_columns, raw_var
@@ -216,7 +217,7 @@ def _sample(
 
     def spaced(cells: np.ndarray) -> tuple[sparse.csr_matrix, sparse.csr_matrix]:
         whole = sample_rows(matrix, cells)
-        genes = whole[:, columns] if len(columns) < whole.shape[1] else whole
+        genes = select_columns(whole, columns)
         full = genes.getnnz(axis=1) > 0
         return (whole, genes) if full.all() else (whole[full], genes[full])
 

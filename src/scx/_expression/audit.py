@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 from scipy import sparse
 
+from .._sparse import select_columns
 from .chunks import sample_rows
 from .forms import LARGEST_LOG, LINEAR, LOGS, UNPROVEN
 from .gaps import groups_between_gaps
@@ -70,8 +71,8 @@ def _differ(expression: Expression, group: np.ndarray, noted_base: float | None)
 
 
 def _sample_of(expression: Expression, group: np.ndarray) -> sparse.csr_matrix:
-    stored = sample_rows(expression.matrix, expression.rows[group])[:, expression.columns]
-    return without_negligible(stored, expression.reading.floor)
+    stored = sample_rows(expression.matrix, expression.rows[group])
+    return without_negligible(select_columns(stored, expression.columns), expression.reading.floor)
 
 
 def lack_one_scale(expression: Expression) -> bool:

@@ -136,6 +136,22 @@ def count_whole(data: np.ndarray) -> int:
     return count
 
 
+@njit(cache=True, nogil=True, fastmath={"reassoc"}, error_model="numpy")
+def count_between(
+    indptr: np.ndarray, data: np.ndarray, units: np.ndarray, low: float, high: float
+) -> tuple[int, float]:
+    """The values between two multiples of their cell's unit, and how far from whole they are."""
+    count, distance = 0, 0.0
+    for cell, unit in enumerate(units):
+        values = data[indptr[cell] : indptr[cell + 1]]
+        for entry in range(len(values)):
+            multiple = values[entry] / unit
+            is_between = (multiple > low) & (multiple < high)
+            count += is_between
+            distance += abs(multiple - np.rint(multiple)) if is_between else np.float32(0)
+    return count, distance
+
+
 @njit(cache=True, nogil=True)
 def _find_levels(indptr: np.ndarray, bits: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     shape = (len(indptr) - 1, _LEVELS)

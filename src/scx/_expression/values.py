@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 from scipy import sparse
 
-from .._sparse import row_sums, with_values
+from .._sparse import column_moments, row_sums, select_columns, with_values
 from .forms import (
     FORMS,
     LARGEST_LOG,
@@ -19,6 +19,7 @@ from .forms import (
     Form,
     Levels,
     are_last_decimals,
+    count_between,
     count_whole,
     prove_forms,
 )
@@ -32,6 +33,8 @@ _LARGEST_NATURAL_LOG = np.log1p(1e6)
 #: Of the typical value. One read in the deepest cells is still ten times more.
 _NEGLIGIBLE = 1e-5
 _WHOLE_TRANSCRIPTOME = 10_000
+#: Higher up, rounding errors hide whether a number is whole.
+_SMALL_COUNT = 100.0
 
 
 class UnusableValuesError(ValueError):
@@ -201,7 +204,7 @@ def _trace(sample: sparse.csr_matrix, forms: tuple[Form, ...]) -> Reading | None
     ]
     # A quantifier may have split a minority of the counts between genes.
     if forms[0] == LINEAR and count_whole(sample.data) > 0.75 * sample.nnz:
-        off_counts = _off_whole(sample.data[sample.data < 100])
+        off_counts = _off_whole(*_below(sample, _SMALL_COUNT))
         if min(off_whole[1:], default=np.inf) >= 0.25 * off_counts:
             return Reading("counts", scale_cells=True)
     spreads = [_spread_of_totals(each) for each in linear]
@@ -284,24 +287,27 @@ def _has_no_zeros(sample: sparse.csr_matrix) -> bool:
 def _skew(sample: sparse.csr_matrix) -> float:
     """Across cells, for the most expressed genes."""
     top = (
-        sample[:, np.argsort(np.bincount(sample.indices, sample.data))[-10:]]
-        .toarray()
-        .astype(float)
+        select_columns(sample, np.argsort(column_moments(sample)[0])[-10:]).toarray().astype(float)
     )
     deviations = top - top.mean(axis=0)
     return float(np.median((deviations**3).mean(axis=0) / (deviations.std(axis=0) ** 3 + 1e-12)))
 
 
-def _off_whole(numbers: np.ndarray) -> float:
-    """About 0.25 for arbitrary numbers."""
-    return float(np.abs(numbers - np.rint(numbers)).mean()) if len(numbers) >= 10 else np.inf
+def _off_whole(count: int, distance: float) -> float:
+    """The mean distance from a whole number, which is about 0.25 for arbitrary ones."""
+    return distance / count if count >= 10 else np.inf
+
+
+def _below(linear: sparse.csr_matrix, limit: float) -> tuple[int, float]:
+    ones = np.ones(linear.shape[0], np.float32)
+    return count_between(linear.indptr, linear.data, ones, -1.0, limit)
 
 
 def _distance_from_whole(linear: sparse.csr_matrix) -> float:
-    small = linear.data[linear.data < 100]
+    n_small, distance = _below(linear, _SMALL_COUNT)
     # A few values can be whole by chance, and fractions near zero are not counts.
-    telling = 20 * len(small) >= linear.nnz and 20 * np.count_nonzero(small < 0.9) <= len(small)
-    return _off_whole(small) if telling else np.inf
+    telling = 20 * n_small >= linear.nnz and 20 * _below(linear, 0.9)[0] <= n_small
+    return _off_whole(n_small, distance) if telling else np.inf
 
 
 def _spread_of_totals(linear: sparse.csr_matrix) -> float:
@@ -309,25 +315,20 @@ def _spread_of_totals(linear: sparse.csr_matrix) -> float:
     return float(np.median(np.abs(totals / np.median(totals) - 1))) if len(totals) > 2 else np.inf
 
 
-def _in_units_of_smallest(linear: sparse.csr_matrix) -> np.ndarray:
-    smallest = np.minimum.reduceat(linear.data, linear.indptr[:-1])
-    return linear.data / np.repeat(np.maximum(smallest, 1e-20), np.diff(linear.indptr))
+def _multiples_of_smallest(linear: sparse.csr_matrix, low: float, high: float) -> tuple[int, float]:
+    smallest = np.maximum(np.minimum.reduceat(linear.data, linear.indptr[:-1]), 1e-20)
+    return count_between(linear.indptr, linear.data, smallest, low, high)
 
 
 def _distance_from_multiples(linear: sparse.csr_matrix) -> float:
-    multiples = _in_units_of_smallest(linear)
-    return _off_whole(multiples[(multiples > 1.0001) & (multiples < 8.5)])
+    return _off_whole(*_multiples_of_smallest(linear, 1.0001, 8.5))
 
 
 def _is_scaled_by_gene(sample: sparse.csr_matrix) -> bool:
     """Unit variance for rare and common genes alike, and none of the ties that counts leave."""
-    n_cells, n_genes = sample.shape
-    if np.count_nonzero(_in_units_of_smallest(sample) == 1) > 2 * n_cells:
+    if _multiples_of_smallest(sample, 0.0, 1 + 1e-7)[0] > 2 * sample.shape[0]:
         return False
-    seen = np.bincount(sample.indices, minlength=n_genes) >= 5
-    mean, square = (
-        np.bincount(sample.indices, sample.data.astype(float) ** power, n_genes)[seen] / n_cells
-        for power in (1, 2)
-    )
+    seen = np.bincount(sample.indices, minlength=sample.shape[1]) >= 5
+    mean, square = (moment[seen] for moment in column_moments(sample))
     deviation = np.sqrt(np.maximum(square - mean**2, 0))
     return bool(seen.any() and np.mean(np.abs(deviation - 1) < 0.2) > 0.7)
