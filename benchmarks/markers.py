@@ -190,16 +190,19 @@ def naming(args):
 
 def naming_elsewhere(args):
     """Three markers a type come from half of the cells, and name the clusters of the other half."""
-    rows = {}
+    cases = {"every type is there": {}, "every third type has no cells": {}}
     for name in ACCURACY_SET:
         train, test = halves(load(args.data, name))
         genes = train.uns[rank_by_wilcoxon(train, TRUTH)]["names"]
-        scx.tl.sccfib(test)
         markers = {kind: genes[kind][:3] for kind in genes.dtype.names}
-        rows[name] = names_of(test, markers, test.obs[TRUTH])
-    table = pd.DataFrame(rows).T
-    table.loc["all"] = [*table.iloc[:, :2].sum(), table["cells named"].mean()]
-    show("Naming fine clusters with three Wilcoxon genes a type", table, 2)
+        absent = test.obs[TRUTH].isin(test.obs[TRUTH].value_counts().index[2::3])
+        for rows, cells in zip(cases.values(), (test, test[~absent].copy()), strict=True):
+            scx.tl.sccfib(cells)
+            rows[name] = names_of(cells, markers, cells.obs[TRUTH])
+    for case, rows in cases.items():
+        table = pd.DataFrame(rows).T
+        table.loc["all"] = [*table.iloc[:, :2].sum(), table["cells named"].mean()]
+        show(f"Naming fine clusters with three Wilcoxon genes a type: {case}", table, 2)
 
 
 PARTS = {part.__name__: part for part in (specific, classifying, formula, naming, naming_elsewhere)}

@@ -241,6 +241,19 @@ def test_names_that_all_fit_badly_are_no_candidates():
     assert found.candidates["cluster"] == []
 
 
+@pytest.mark.parametrize(("n_genes", "candidates"), [(3, ["T"]), (2, ["T", "B"])])
+def test_stray_counts_of_an_absent_type_do_not_block_a_clear_name(n_genes, candidates):
+    adata = ad.AnnData(var=pd.DataFrame(index=["CD3D", "IL32", "CD2", "CD7", "MS4A1", "CD79A"]))
+    adata.uns["ranked"] = {
+        "names": np.rec.fromarrays([adata.var_names.to_numpy(object)], names="cluster"),
+        "logfoldchanges": np.rec.fromarrays([[6.0] * 6], names="cluster"),
+    }
+    markers = {"B": ["MS4A1", "CD79A"], "T": ["CD3D", "CD2", "CD7"]}
+    found = scx.metrics.ranking_overlap(adata, "ranked", markers, n_genes=n_genes)
+    assert found.candidates["cluster"] == candidates
+    assert repr(found).splitlines()[1].endswith(f"[{', '.join(candidates)}]")
+
+
 def test_a_ranking_without_fold_changes_names_by_its_top_genes(blood):
     adata = blood.copy()
     adata.uns["bare"] = {"names": adata.uns["gene_information"]["names"][:3]}

@@ -14,7 +14,7 @@ from .._anndata.inputs import gene_labels
 from .._anndata.labels import read_labels
 from .._expression.marker_matches import match_markers
 
-_POOR_MATCH = 0.25
+_POOR_MATCH, _MOST = 0.25, 0.5
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,10 @@ class Overlap:
     #: For each cluster, a list of the names that it could have, best first.
     candidates: pd.Series
 
+    def __repr__(self) -> str:
+        table = pd.DataFrame({"names": self.names, "candidates": self.candidates})
+        return f"{table.to_string()}\nThe tables behind these are .counts, .shares and .matches."
+
 
 @public
 def ranking_overlap(
@@ -64,8 +68,10 @@ def ranking_overlap(
 
     A name needs some of its markers among the cluster's top genes, and a lead over every other
     name in how raised all of its markers are. Of close names, one that fits another cluster much
-    better gives way. If several are left, the cluster gets none, and `candidates` lists them
-    unless all match poorly. A type that is not in `reference` can take a relative's name.
+    better gives way. So does one with no marker among the top genes, to one that has most of its
+    own there and matches at least as well. If several are left, the cluster gets none, and
+    `candidates` lists them unless all match poorly. A type that is not in `reference` can take a
+    relative's name.
 
     The scCFIB paper compares 50 genes, and takes `counts.idxmax(axis=1)` for the names. The IGCLAPS
     paper's settings are `n_genes=200`, `max_pval_adj=0.01` and `min_log2fc=1`.
@@ -129,9 +135,12 @@ def ranking_overlap(
     close &= (close & (shares >= min_share) & (counts > 0)).to_numpy().any(axis=1, keepdims=True)
     # Names also tie where all of them fit badly, and then none is a candidate.
     close[(close.sum(axis=1) > 1) & (matches.max(axis=1) < _POOR_MATCH)] = False
+    # A few stray counts of an absent type's markers are a large fold change, and so a good match.
+    clearest = np.where(close & (shares.to_numpy() > _MOST), matches, -1).max(axis=1, keepdims=True)
+    close &= (counts.to_numpy() > 0) | (matches > clearest)
     candidates = [
-        list(counts.columns[kept][np.argsort(-row[kept], kind="stable")])
-        for row, kept in zip(matches, close, strict=True)
+        list(counts.columns[kept][np.lexsort((-shared[kept], -row[kept]))])
+        for row, shared, kept in zip(matches, shares.to_numpy(), close, strict=True)
     ]
     return Overlap(
         counts,
