@@ -9,6 +9,8 @@ from helpers import logged, real, refused, top
 from scipy import stats
 
 import scx
+from scx._expression import wide_sums
+from scx._expression.specificity import top_genes
 
 
 def planted(rates, n_cells=150):
@@ -179,6 +181,25 @@ def test_a_comparison_that_cannot_be_made_is_refused(fitted):
             scx.tl.gene_information(fitted, **options)
     with refused(fitted, "needs a network"):
         scx.get.markers(fitted, rank_by="attribution")
+
+
+@pytest.mark.parametrize("n_genes", [0, 1, 5, 100, 10**9])
+def test_top_genes_are_those_of_a_stable_sort(n_genes):
+    rng = np.random.default_rng(0)
+    scores, allowed = rng.integers(-20, 20, (6, 400)).astype(float), rng.random(400) < 0.8
+    scores[0], scores[1], scores[2, ::2] = np.arange(400), -1, np.nan
+    for row, found in zip(scores, top_genes(scores, n_genes, allowed), strict=True):
+        order = np.argsort(-row, kind="stable")
+        assert found.tolist() == order[(allowed & (row > 0))[order]][:n_genes].tolist()
+
+
+@pytest.mark.parametrize("call", [scx.get.splits, scx.get.clusters])
+def test_small_and_large_matrices_are_summed_alike(fitted, call, monkeypatch):
+    tables = []
+    for few in (0, np.inf):
+        monkeypatch.setattr(wide_sums, "_FEW", few)
+        tables.append(call(fitted))
+    pd.testing.assert_frame_equal(*tables)
 
 
 @pytest.fixture(scope="module")

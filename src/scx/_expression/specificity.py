@@ -5,12 +5,13 @@ from __future__ import annotations
 from typing import Literal
 
 import numpy as np
+from numba import njit
 
 from .summaries import GroupSummary
 
 RankBy = Literal["specificity", "bits"]
 #: Added to both means, so that a few stray counts against none are no large ratio.
-_BACKGROUND = 0.03
+BACKGROUND = 0.03
 
 
 def specificity(summary: GroupSummary, against: int | None = None) -> np.ndarray:
@@ -34,16 +35,22 @@ def contrast(inside: np.ndarray, outside: np.ndarray) -> np.ndarray:
     The difference favours genes that many of the cells have. The ratio is near 1 for a gene that
     all cells have, such as a ribosomal one, even where the difference is large.
     """
-    return (inside - outside) * np.log((inside + _BACKGROUND) / (outside + _BACKGROUND)) ** 2
+    return (inside - outside) * np.log((inside + BACKGROUND) / (outside + BACKGROUND)) ** 2
 
 
 def top_genes(scores: np.ndarray, n_genes: int, allowed: np.ndarray) -> list[np.ndarray]:
     """Each group's best ``allowed`` genes, best first. Fewer, where too few score above 0."""
+    return [_best(row, n_genes, allowed) for row in scores]
 
-    def best(row: np.ndarray) -> np.ndarray:
-        genes = np.flatnonzero(allowed & (row > 0))
-        if 0 < n_genes < len(genes):
-            genes = genes[row[genes] >= np.partition(row[genes], -n_genes)[-n_genes]]
-        return genes[np.argsort(-row[genes], kind="stable")[:n_genes]]
 
-    return [best(row) for row in scores]
+@njit(cache=True, nogil=True)
+def _best(scores: np.ndarray, n_genes: int, allowed: np.ndarray) -> np.ndarray:
+    """Of equal scores, the first gene. Once a few are kept, most others fall under the bar."""
+    kept, count, bar = np.empty(min(4 * n_genes, len(scores)) + 1, np.int64), 0, 0.0
+    for gene in range(len(scores) if n_genes else 0):
+        if scores[gene] > bar and allowed[gene]:
+            kept[count], count = gene, count + 1
+            if count == len(kept):
+                kept[:], count = kept[np.argsort(-scores[kept], kind="mergesort")], n_genes
+                bar = scores[kept[count - 1]]
+    return kept[np.argsort(-scores[kept[:count]], kind="mergesort")[:n_genes]]

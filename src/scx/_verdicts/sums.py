@@ -11,6 +11,7 @@ from scipy import sparse
 from .._expression.genes import GeneMoments
 from .._expression.matrix import Expression, linear
 from .._expression.summaries import GroupSummary
+from .._expression.wide_sums import sum_wide
 
 # A gene's sums lie side by side, in the order of the fields, so each value touches memory once.
 _LOGGED, _SHARES, _DETECTED, _VALUES, _SQUARES, _LOGGED_SQUARES = _SUMS = range(6)
@@ -30,7 +31,7 @@ class ClusterSums(GroupSummary):
             _add(chunk.indptr, chunk.indices, chunk.data, linear(chunk).data, codes, sums)
 
         sizes = np.bincount(codes)
-        sums = expression.sum(add, (len(sizes), expression.n_genes, len(_SUMS)), codes)
+        sums = sum_wide(expression, add, (len(sizes), expression.n_genes, len(_SUMS)), codes)
         return cls(sizes, *np.ascontiguousarray(sums.transpose(2, 0, 1)))
 
     def moments(self) -> GeneMoments:

@@ -32,7 +32,7 @@ def splits(
     mask_var: Mask = None,
     n_jobs: int | None = None,
 ) -> pd.DataFrame:
-    """Say what each split of the merge tree is, from the top down.
+    """Say what each split of the tree is, from the top down.
 
     Parameters
     ----------
@@ -83,30 +83,23 @@ def splits(
         source = fit.read(layer, use_raw, values, mask_var=mask_var)
         allowed = None if mask_var is None else np.ones(source.candidates.sum(), bool)
         found = fit.split_genes(source, n_leaves, n_genes, allowed, rank_by)
-    genes = gene_labels(adata, source.var, gene_symbols)[source.candidates].astype(str)
-    genes = np.asarray(genes, object)
+    genes = gene_labels(adata, source.var, gene_symbols)[source.candidates].to_numpy(object)
     by_default, by_fine = fit.level_names("default"), fit.level_names("fine")
-
-    rows = {}
-    for split in found:
-        step = n_leaves - split.n_clusters
-        level = next((k for k, n in taxonomy.counts.items() if split.n_clusters <= n), "none")
-        row = {
-            "level": level,
-            "evidence": taxonomy.evidence[step],
-            "kind": KINDS[taxonomy.kinds[step]],
-            "bits": split.bits,
-        }
-        labels = by_default if split.n_clusters <= taxonomy.n_clusters else by_fine
-        for side, letter in enumerate("ab"):
-            row[f"clusters_{letter}"] = split.names(side, *labels)
-            row[f"n_cells_{letter}"] = split.n_cells[side]
-            row[f"genes_{letter}"] = ", ".join(genes[split.genes[side]])
-        rows[split.n_clusters] = row
-    table = pd.DataFrame.from_dict(rows, orient="index").rename_axis("n_clusters")
-    return table.astype(
-        {
-            "level": pd.CategoricalDtype([*LEVELS, "none"], ordered=True),
-            "kind": pd.CategoricalDtype(KINDS),
-        }
-    )
+    counts = np.array([split.n_clusters for split in found])
+    levels = [next((k for k, n in taxonomy.counts.items() if c <= n), "none") for c in counts]
+    columns = {
+        "level": pd.Categorical(levels, [*LEVELS, "none"], ordered=True),
+        "evidence": taxonomy.evidence[n_leaves - counts],
+        "kind": pd.Categorical.from_codes(taxonomy.kinds[n_leaves - counts], KINDS),
+        "bits": [split.bits for split in found],
+    }
+    for side, letter in enumerate("ab"):
+        columns[f"clusters_{letter}"] = [
+            split.names(side, *(by_default if split.n_clusters <= taxonomy.n_clusters else by_fine))
+            for split in found
+        ]
+        columns[f"n_cells_{letter}"] = np.array([split.n_cells[side] for split in found])
+        columns[f"genes_{letter}"] = [
+            ", ".join(map(str, genes[split.genes[side]])) for split in found
+        ]
+    return pd.DataFrame(columns, pd.Index(counts, name="n_clusters"))
