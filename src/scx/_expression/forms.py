@@ -148,7 +148,7 @@ def count_between(
             multiple = values[entry] / unit
             is_between = (multiple > low) & (multiple < high)
             count += is_between
-            distance += abs(multiple - np.rint(multiple)) if is_between else np.float32(0)
+            distance += abs(multiple - np.rint(multiple)) if is_between else 0.0
     return count, distance
 
 
