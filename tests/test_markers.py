@@ -280,3 +280,24 @@ def test_a_ranking_without_fold_changes_names_by_its_top_genes(blood):
     adata.uns["bare"] = {"names": adata.uns["gene_information"]["names"][:3]}
     names = scx.metrics.ranking_overlap(adata, "bare", BLOOD).names
     assert names[["mono", "dc", "naive"]].tolist() == ["mono", "dc", "naive"]
+
+
+@pytest.mark.parametrize("with_genes", [True, False])
+def test_clusters_of_antibodies_have_antibodies_for_markers(cells, with_genes, tmp_path):
+    is_antibody = cells.var["marker_of"].notna() & (np.arange(cells.n_vars) % 2 == 0)
+    cells.var["feature_types"] = np.where(is_antibody, "Antibody Capture", "Gene Expression")
+    adata = cells if with_genes else cells[:, is_antibody].copy()
+    scx.tl.sccfib(adata, mask_var=is_antibody[adata.var_names])
+    adata.write_h5ad(tmp_path / "cells.h5ad")
+    adata = ad.read_h5ad(tmp_path / "cells.h5ad")
+    adata.obs["named"] = adata.obs["sccfib"].cat.rename_categories(lambda name: f"my {name}")
+    for key in ("sccfib", "named"):
+        best = scx.get.markers(adata, key, n_genes=1)["gene"]
+        assert is_antibody[best].all()
+        assert adata.var["marker_of"][best].nunique() == 4
+        assert scx.get.clusters(adata, key, n_genes=1)["top_genes"].tolist() == best.tolist()
+        scx.tl.gene_information(adata, key, rank_by="specificity")
+        assert list(adata.uns["gene_information"]["names"][0]) == best.tolist()
+    if with_genes:
+        adata.obs["halves"] = np.arange(adata.n_obs) % 2
+        assert not is_antibody[scx.get.markers(adata, "halves", n_genes=None)["gene"]].any()

@@ -11,6 +11,7 @@ from anndata import AnnData
 
 from .._expression.values import UnusableValuesError
 
+NO_FEATURES = np.empty(0, object)
 # anndata's old way of concatenating adds "-0", "-1" and so on to the names of columns.
 _KIND_COLUMN = re.compile(r"(feature[_. ]?(bio)?types?|type|modality)(-\d+)?", re.IGNORECASE)
 _NOT_GENES = re.compile(
@@ -35,9 +36,13 @@ def raw_var(adata: AnnData) -> pd.DataFrame:
 
 
 def gene_columns(
-    var: pd.DataFrame, main_var: pd.DataFrame, asked: np.ndarray | None, *, quiet: bool
-) -> np.ndarray:
-    """The genes among ``var``, with the other features ``asked`` for if no gene is."""
+    var: pd.DataFrame, main_var: pd.DataFrame, asked: np.ndarray | None, fitted: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """The columns of ``var`` to read, and the names of those that are not genes.
+
+    Other features join the genes if only they are ``asked`` for. After a fit, ``fitted`` names
+    those that it read.
+    """
     kinds = _other_kinds(var)
     if var is not main_var and _kind_columns(main_var):
         # .raw may have been set before the features were marked or relabelled.
@@ -45,21 +50,25 @@ def gene_columns(
         kinds = kinds.mask(var.index.isin(marked.index), marked.reindex(var.index).to_numpy())
     other = kinds.notna().to_numpy()
     if asked is not None and other[asked].all():
-        return np.flatnonzero(~other | asked)
+        joining = asked
+    else:
+        joining = other & var.index.isin([] if fitted is None else fitted)
+    if joining.any():
+        return np.flatnonzero(~other | joining), np.asarray(var.index[joining], object)
     if other.all():
         raise ValueError(
             f"var marks no feature as a gene, only as {', '.join(kinds.unique())}. To cluster on "
             "those, choose them with mask_var."
         )
     unwanted = other if asked is None else other & asked
-    if unwanted.any() and not quiet:
+    if unwanted.any() and fitted is None:
         warnings.warn(
             f"Leaving out {unwanted.sum():,} features that are not genes "
             f"({', '.join(kinds[unwanted].unique())}). To use them beside the genes, relabel them "
             "'Gene Expression' in var; to use them alone, choose only them with mask_var.",
             stacklevel=2,
         )
-    return np.flatnonzero(~other)
+    return np.flatnonzero(~other), NO_FEATURES
 
 
 def find_genes(present: pd.Index, wanted: pd.Index) -> np.ndarray:

@@ -16,7 +16,7 @@ from .._expression.summaries import GroupSummary, summarize
 from .arguments import Mask, listed, resolve_mask
 from .labels import read_labels
 from .origins import fits_behind
-from .source import ChosenMatrix, choose_matrix
+from .source import ChosenMatrix, choose_matrix, genes_only
 from .stored import StoredFit, fits_in, require_contrast
 
 
@@ -89,7 +89,9 @@ def _origin(adata: AnnData, column: str) -> tuple[dict[str, Any] | None, list[St
     if shared is not None and all(fit.model.genes.candidates is None for fit in fits):
         return shared, []
     fits = fits_behind(adata, column)
-    return _agreed_source(fits) or shared, fits
+    if not fits and shared is not None:
+        return genes_only(shared), []
+    return _agreed_source(fits), fits
 
 
 def _agreed_source(fits: list[StoredFit]) -> dict[str, Any] | None:

@@ -18,7 +18,7 @@ from .arguments import require
 from .containers import main_matrix
 from .inputs import MIN_CELLS
 from .labels import read_labels
-from .source import ChosenMatrix, choose_matrix
+from .source import ChosenMatrix, choose_matrix, genes_only
 from .stored import StoredFit, models_in
 from .stored_form import TrainedReference, holds_reference, read_entries
 
@@ -103,7 +103,7 @@ def find_teacher(adata: AnnData, key: str | None, groupby: str | None) -> Teache
             f"those labels. Run scx.tl.train_reference(reference, {column!r}) before dropping X."
         )
     labels = read_labels(adata, column) if grouping is None else grouping.labels
-    earlier = None if fit is None else fit.record.source
+    earlier = None if fit is None else genes_only(fit.record.source)
     source = read_reference_cells(adata, labels, column, earlier=earlier)
     names, reference = train(source, labels, source.candidates)
     of_group, are_clusters = np.arange(len(names)), grouping is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -18,7 +19,7 @@ from .._expression.values import UnusableValuesError, Values, has_equal_totals, 
 from .._sparse import select_columns
 from .arguments import Mask, listed, one_of, require, resolve_mask
 from .containers import by_rows, main_matrix
-from .features import find_genes, gene_columns, raw_var
+from .features import NO_FEATURES, find_genes, gene_columns, raw_var
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,8 @@ class ChosenMatrix:
     values: Values
     #: What ``values="auto"`` made of the matrix, even where it was overruled.
     appearance: str
+    #: The names of the features that were read although they are not genes.
+    other_features: np.ndarray
 
     def record(self) -> dict[str, Any]:
         reading = self.expression.reading
@@ -61,6 +64,7 @@ class ChosenMatrix:
             "state": reading.state,
             "log_base": reading.log_base if reading.state == "log" else None,
             "scale_cells": reading.scale_cells,
+            "other_features": self.other_features,
         }
 
 
@@ -102,6 +106,11 @@ def choose_matrix(
         "point to them with layer= or use_raw=True, or state what they are with values=."
         + (f" Layers: {listed(_layers(adata))}." if _layers(adata) else "")
     )
+
+
+def genes_only(record: Mapping[str, Any]) -> dict[str, Any]:
+    """A :meth:`ChosenMatrix.record` of the same matrix, without any features that are not genes."""
+    return {**record, "other_features": NO_FEATURES}
 
 
 def _layers(adata: AnnData) -> list[str]:
@@ -152,9 +161,10 @@ def _read_slot(
     asked = _asked_for(adata, var, mask_var)
     if genes is None:
         masked = None if mask_var is None else asked
-        columns = gene_columns(var, adata.var, masked, quiet=earlier is not None)
+        fitted = None if earlier is None else earlier["other_features"]
+        columns, others = gene_columns(var, adata.var, masked, fitted)
     else:
-        columns = find_genes(var.index, genes)
+        columns, others = find_genes(var.index, genes), NO_FEATURES
     whole_sample, sample = _sample(matrix, rows, columns)
     noted = (adata.uns["log1p"].get("base") or np.e) if "log1p" in adata.uns else None
 
@@ -180,7 +190,9 @@ def _read_slot(
         or (earlier["scale_cells"] if earlier and unchanged else lack_one_scale(expression))
     ):
         expression = replace(expression, reading=replace(reading, scale_cells=True))
-    return ChosenMatrix(slot, expression, var.iloc[columns], asked[columns], values, appearance)
+    return ChosenMatrix(
+        slot, expression, var.iloc[columns], asked[columns], values, appearance, others
+    )
 
 
 def _check_every_cell(

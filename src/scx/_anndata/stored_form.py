@@ -27,6 +27,7 @@ from .._sccfib.model import SccfibModel
 from .._taxonomy.levels import Taxonomy
 from .._taxonomy.tree import Tree
 from .._transfer.reference import Reference
+from .source import genes_only
 
 FORMAT_VERSION = 2
 
@@ -154,7 +155,7 @@ def _model_from_format_1(old: Entries, params: Entries) -> Entries:
     sample = old["reference"]
     new = {
         "method": old["method"],
-        "source": old["source"],
+        "source": genes_only(old["source"]),
         "genes": {
             "names": old["genes"],
             "shares": old["gene_shares"],
