@@ -99,6 +99,15 @@ def test_a_trained_reference_is_shared_without_its_matrix(study, kind, tmp_path)
     np.testing.assert_allclose(again, reference.obsm["X_cell_type"], atol=1e-4)
 
 
+def test_a_backed_reference_without_a_matrix_is_known_to_have_none(study, tmp_path):
+    reference, query = study
+    scx.tl.train_reference(reference, "cell_type")
+    without_matrix(reference[:100]).write_h5ad(tmp_path / "some.h5ad")
+    backed = ad.read_h5ad(tmp_path / "some.h5ad", backed="r")
+    pd.testing.assert_frame_equal(predicted(query, backed).obs, predicted(query, reference).obs)
+    backed.file.close()
+
+
 def test_a_trained_reference_does_not_grow_with_its_cells():
     def size(n_cells):
         adata = scx.datasets.simulate(n_cells, 200, 3, n_markers=10)

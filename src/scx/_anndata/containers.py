@@ -25,6 +25,11 @@ def main_matrix(adata: AnnData) -> Any:
     return None if adata.isbacked and "X" not in adata.file else adata.X
 
 
+def layer_names(adata: AnnData) -> list[str]:
+    """Newer versions of anndata list X among the layers, under None, even where it is absent."""
+    return [name for name in adata.layers if name is not None]
+
+
 def by_rows(matrix: Any) -> Any:
     """The matrix, in a form from which chunks of cells can be read."""
     if matrix is None:
@@ -77,9 +82,10 @@ def with_annotations_loaded(adata: AnnData) -> AnnData:
     obs, var, raw = table(adata.obs), table(adata.var), adata.raw
 
     def entries(place: str) -> dict[str, Any]:
-        # Newer versions of anndata list X among the layers, under None, even where it is absent.
         mapping = getattr(adata, place)
-        found = {key: mapping[key] for key in mapping if key is not None}
+        found = {
+            key: mapping[key] for key in (layer_names(adata) if place == "layers" else mapping)
+        }
         index = obs.index if place == "obsm" else var.index
         return {
             key: table(entry).set_axis(index) if isinstance(entry, Dataset2D) else entry

@@ -10,6 +10,7 @@ from anndata import AnnData
 
 from .._expression.matrix import Expression, linear
 from .._sparse import normalize_rows, scale_rows
+from .containers import layer_names
 from .source import ChosenMatrix, Slot, choose_matrix
 
 _JUDGED_CELLS = 200
@@ -21,7 +22,7 @@ def read_depths(adata: AnnData, source: ChosenMatrix) -> np.ndarray:
     judged = expression.spaced(_JUDGED_CELLS)
     if source.values == "counts" or _holds_counts(judged):
         return expression.totals
-    layers = sorted((name for name in adata.layers if name), key=lambda n: (n != "counts", n))
+    layers = sorted(layer_names(adata), key=lambda name: (name != "counts", name))
     # Of those that hold counts, .raw is the likeliest to have every gene.
     for slot in (Slot(use_raw=True), *map(Slot, layers), Slot()):
         # With the state given, only that matrix is tried. One that cannot be read holds no counts.

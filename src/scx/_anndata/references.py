@@ -15,7 +15,7 @@ from .._transfer.labeller import Calibration, Labeller, from_components, from_pr
 from .._transfer.recipe import RECIPES
 from .._transfer.reference import Reference
 from .arguments import require
-from .containers import main_matrix
+from .containers import layer_names, main_matrix
 from .inputs import MIN_CELLS
 from .labels import read_labels
 from .source import ChosenMatrix, choose_matrix, genes_only
@@ -74,7 +74,7 @@ def find_teacher(adata: AnnData, key: str | None, groupby: str | None) -> Teache
         )
     fit = StoredFit.find(adata, key or "sccfib") if has_fit else None
     column = groupby or key or "sccfib"
-    has_matrix = main_matrix(adata) is not None or adata.raw is not None or len(adata.layers) > 0
+    has_matrix = main_matrix(adata) is not None or adata.raw is not None or bool(layer_names(adata))
 
     if holds_reference(adata.uns.get(reference_key(column))):
         trained = read_entries(

@@ -18,7 +18,7 @@ from .._expression.matrix import Expression
 from .._expression.values import UnusableValuesError, Values, has_equal_totals, read_values
 from .._sparse import select_columns
 from .arguments import Mask, listed, one_of, require, resolve_mask
-from .containers import by_rows, main_matrix
+from .containers import by_rows, layer_names, main_matrix
 from .features import NO_FEATURES, find_genes, gene_columns, raw_var
 
 
@@ -104,17 +104,13 @@ def choose_matrix(
     raise ValueError(
         f"{'; '.join(faults)}. scx needs counts, or counts that were only normalised or logged: "
         "point to them with layer= or use_raw=True, or state what they are with values=."
-        + (f" Layers: {listed(_layers(adata))}." if _layers(adata) else "")
+        + (f" Layers: {listed(layer_names(adata))}." if layer_names(adata) else "")
     )
 
 
 def genes_only(record: Mapping[str, Any]) -> dict[str, Any]:
     """A :meth:`ChosenMatrix.record` of the same matrix, without any features that are not genes."""
     return {**record, "other_features": NO_FEATURES}
-
-
-def _layers(adata: AnnData) -> list[str]:
-    return [name for name in adata.layers if name is not None]
 
 
 def _slots_to_try(
@@ -129,12 +125,12 @@ def _slots_to_try(
     if use_raw and adata.raw is None:
         raise ValueError("use_raw=True, but adata.raw is not set. Leave use_raw out.")
     if layer is not None:
-        require("layer", layer, _layers(adata), "adata.layers")
+        require("layer", layer, layer_names(adata), "adata.layers")
     if use_raw or layer is not None:
         return [Slot(layer, bool(use_raw))]
     slots = [Slot(), Slot("counts"), Slot(use_raw=True)]
-    if len(_layers(adata)) == 1 and Slot().matrix(adata) is None:
-        slots.insert(1, Slot(_layers(adata)[0]))
+    if len(layer_names(adata)) == 1 and Slot().matrix(adata) is None:
+        slots.insert(1, Slot(layer_names(adata)[0]))
     if earlier is not None:
         slots.insert(0, Slot(earlier["layer"], bool(earlier["use_raw"])))
     slots = [
