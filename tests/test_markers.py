@@ -301,3 +301,11 @@ def test_clusters_of_antibodies_have_antibodies_for_markers(cells, with_genes, t
     if with_genes:
         adata.obs["halves"] = np.arange(adata.n_obs) % 2
         assert not is_antibody[scx.get.markers(adata, "halves", n_genes=None)["gene"]].any()
+
+
+def test_either_method_lists_the_markers_of_any_labels(fitted):
+    fitted.obs["halves"] = np.arange(fitted.n_obs) % 2
+    tables = (scx.get.markers(fitted, key, groupby="halves") for key in ("sccfib", "igclaps"))
+    pd.testing.assert_frame_equal(*tables)
+    with refused(fitted, "cuts across"):
+        scx.get.markers(fitted, "igclaps", groupby="halves", rank_by="attribution")

@@ -60,8 +60,8 @@ def markers(
 
     Returns
     -------
-    A row per `cluster` and `gene`: `attribution` (NaN without an IGCLAPS network), `bits`,
-    `log2_fold_change`, the share of cells `expressing` it and `expressing_elsewhere`, its
+    A row per `cluster` and `gene`: `attribution` (NaN unless the clusters come from IGCLAPS),
+    `bits`, `log2_fold_change`, the share of cells `expressing` it and `expressing_elsewhere`, its
     `wilcoxon_rank` on up to 500 cells a cluster, and its `specificity`: the rise of its mean
     log-normalised value over the other clusters', times the square of their log ratio.
 
@@ -93,7 +93,12 @@ def markers(
             mask_var=mask_var,
         )
         attributions = None
-        if fit is not None and fit.model.has_network:
+        # The network has no score for labels that cut across its leaves.
+        if (
+            fit is not None
+            and fit.model.has_network
+            and (rank_by == "attribution" or fit.grouping_if_whole(groupby or key) is not None)
+        ):
             attributions = _attributions(fit, cells, groupby, layer, use_raw, values)
         ranks = _wilcoxon_ranks(cells)
 
