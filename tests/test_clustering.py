@@ -186,6 +186,13 @@ def test_recut_of_one_branch(fitted):
     assert (labels.str.split(",").str[0] == fitted.obs["sccfib"].astype(str)).all()
 
 
+def test_a_recut_without_the_graph_keeps_no_confidence_of_an_earlier_cut(fitted):
+    scx.tl.recut(fitted, 3, key_added="cut")
+    del fitted.obsp["sccfib_connectivities"]
+    scx.tl.recut(fitted, 5, key_added="cut")
+    assert "cut_confidence" not in fitted.obs
+
+
 def test_writing_labels_again_drops_what_described_the_old_ones(fitted):
     scx.tl.gene_information(fitted)
     scx.tl.gene_information(fitted, "cell_type", key_added="kept")

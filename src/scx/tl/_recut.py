@@ -65,4 +65,6 @@ def recut(
     write_labels(adata, column, labels)
     if confidence is not None:
         adata.obs[f"{column}_confidence"] = spread(confidence, rows, adata.n_obs, np.nan)
+    elif f"{column}_confidence" in adata.obs:
+        del adata.obs[f"{column}_confidence"]
     return adata if copy else None
