@@ -29,6 +29,8 @@ SHALLOW_TYPES = {
     "moncada_pdac": ["RBCs"],
     "vangalen_aml": ["lateEry"],
 }
+#: Their cells detect under 100 genes.
+FEW_GENES = ["cao_l2_neurons", "merfish_hypothalamus", "osmfish_cortex"]
 MOST_CELLS, PLANTED_SHARE, N_DONORS = 5000, 0.03, 6
 
 
@@ -171,7 +173,7 @@ def shallow_types(arguments):
 def other_labels(arguments):
     """Labels with no tree behind them: published types, and one simulated population cut up."""
     rows = {}
-    for name in [name for names in DATASETS.values() for name in names]:
+    for name in [name for names in (*DATASETS.values(), FEW_GENES) for name in names]:
         table = scx.get.clusters(load(arguments.data, name), TRUTH)
         rows[name] = table["verdict"].value_counts(sort=False)
     for seed in arguments.seeds:

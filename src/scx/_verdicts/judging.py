@@ -109,7 +109,7 @@ def _unsupported(clusters: Clusters, is_sound: np.ndarray) -> _Found:
             listed = ", ".join(names[other] for other in others[:_NAMED])
             listed += f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
             size = f"{sizes[cluster]:,} against {sizes[others].sum():,} cells"
-            yield cluster, f"differs from {listed} no more than chance allows, with {size}"
+            yield cluster, f"chance can explain how it differs from {listed} ({size})"
 
 
 def _gradient(clusters: Clusters, is_sound: np.ndarray) -> _Found:
@@ -119,18 +119,20 @@ def _gradient(clusters: Clusters, is_sound: np.ndarray) -> _Found:
             listed = ", ".join(names[other] for other in others)
             least = relations.separations[cluster, others].min()
             figure = f"separation {least:.1f}, and a gap needs {GAP}"
-            figure = figure if least <= GAP else "they meet across a split that is a gradient"
+            figure = figure if least <= GAP else "the tree's split between them is a gradient"
             yield cluster, f"runs on into {listed} ({figure})"
 
 
 def _distinct(clusters: Clusters, is_sound: np.ndarray) -> _Found:
     names, relations = clusters.names, clusters.relations
     for cluster, separations in enumerate(relations.separations):
-        reason = "the only sound cluster, with nothing to compare it to"
+        reason = "no other cluster of good cells to compare it to"
         if others := clusters.nearest(cluster, is_sound & ~relations.is_noise[cluster]):
             other = others[separations[others].argmin()]
             is_wide = GAP < separations[other] < np.inf
-            figure = f"separation {separations[other]:.1f}" if is_wide else "by the tree's split"
+            figure = (
+                f"separation {separations[other]:.1f}" if is_wide else "going by the tree's splits"
+            )
             reason = f"a gap parts it from its nearest cluster, {names[other]} ({figure})"
         yield cluster, reason
 
