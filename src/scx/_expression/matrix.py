@@ -98,13 +98,7 @@ class Expression:
     def map(self, function: Callable[..., _Result], *per_cell: np.ndarray) -> Iterator[_Result]:
         """Yield ``function(log-normalised chunk, *slices of per_cell)``."""
         return map_rows(
-            self.matrix,
-            self.rows,
-            self._normalising(function),
-            self._factors,
-            self.forms,
-            self.units,
-            *per_cell,
+            self.matrix, self.rows, self._normalising(function), *self._scaling, *per_cell
         )
 
     def sum(
@@ -112,14 +106,7 @@ class Expression:
     ) -> np.ndarray:
         """The array that ``add(log-normalised chunk, *slices of per_cell, array)`` builds up."""
         return sum_rows(
-            self.matrix,
-            self.rows,
-            self._normalising(add),
-            shape,
-            self._factors,
-            self.forms,
-            self.units,
-            *per_cell,
+            self.matrix, self.rows, self._normalising(add), shape, *self._scaling, *per_cell
         )
 
     def load(self) -> sparse.csr_matrix:
@@ -128,6 +115,11 @@ class Expression:
     def in_memory(self) -> Expression:
         """The same cells and values, read once from wherever the matrix is."""
         return replace(self, matrix=read_rows(self.matrix, self.rows), rows=np.arange(self.n_cells))
+
+    @property
+    def _scaling(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What :meth:`_normalising` needs of each cell."""
+        return self._factors, self.forms, self.units
 
     @property
     def _factors(self) -> np.ndarray:

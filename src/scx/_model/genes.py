@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .._embedding.cells import EmbeddedCells
+from .._expression.components import Projection
 from .._sparse import as_csr, select_columns
 
 
@@ -62,3 +63,11 @@ class ModelGenes:
             return as_csr(sparse.csr_matrix(arrays, (chunk.shape[0], width)))
 
         return widen, np.where(present[self.chosen], 0, mean)
+
+    def projector(
+        self, projection: Projection, present: np.ndarray
+    ) -> Callable[[sparse.csr_matrix], np.ndarray]:
+        """A map from the ``present`` genes to the components."""
+        widen, filler = self.chosen_reader(present, projection.mean)
+        shift = filler @ projection.loadings
+        return lambda logged: projection(widen(logged)) + shift

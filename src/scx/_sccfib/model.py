@@ -56,13 +56,11 @@ class SccfibModel(Model):
         return CellMargin(rival, "bits", margin.genes, np.zeros_like(margin.genes), other)
 
     def place(self, expression: Expression, present: np.ndarray, device: str | None) -> np.ndarray:
-        projection, offsets = self.projection, self.sample.offsets
-        widen, filler = self.genes.chosen_reader(present, projection.mean)
-        shift = filler @ projection.loadings
+        project, offsets = self.genes.projector(self.projection, present), self.sample.offsets
         index = None if offsets is None else SampleIndex.of(self.sample.uncorrected)
 
         def embed(logged: sparse.csr_matrix) -> np.ndarray:
-            points = projection(widen(logged)) + shift
+            points = project(logged)
             if index is None or offsets is None:
                 return points
             # A new cell takes the correction that its nearest had.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -34,16 +34,11 @@ class Reference:
         genes = ModelGenes.of(cells, names, None)
         known = expression.of_genes(cells.detected_genes)
         profiles = Profiles.of(cells, genes, known, types[some][cells.sample], np.bincount(types))
-        loadings = cells.projection.loadings.astype(np.float32)
-        return cls(genes, replace(cells.projection, loadings=loadings), profiles)
+        return cls(genes, cells.projection, profiles)
 
     def embed(self, expression: Expression, present: np.ndarray) -> np.ndarray:
         """The components of cells that have the ``present`` genes."""
-        projection = self.projection
-        widen, filler = self.genes.chosen_reader(present, projection.mean)
-        points = np.vstack(list(expression.map(lambda logged: projection(widen(logged)))))
-        points += filler @ projection.loadings
-        return points
+        return np.vstack(list(expression.map(self.genes.projector(self.projection, present))))
 
     def centres(self) -> np.ndarray:
         """Each group's mean in the components."""

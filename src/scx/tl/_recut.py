@@ -1,13 +1,11 @@
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 from anndata import AnnData
 
 from .._anndata import arguments
 from .._anndata.entry import public
-from .._anndata.inputs import FitOptions, restricted_cells
+from .._anndata.inputs import FitOptions, Restriction, restricted_cells
 from .._anndata.stored import StoredFit
 from .._anndata.writing import cluster_labels, spread, write_labels
 from .._threads import thread_budget
@@ -19,7 +17,7 @@ def recut(
     n_clusters: int,
     *,
     key: str = "sccfib",
-    restrict_to: tuple[str, Sequence[str]] | None = None,
+    restrict_to: Restriction | None = None,
     key_added: str | None = None,
     copy: bool = False,
 ) -> AnnData | None:
