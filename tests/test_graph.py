@@ -94,6 +94,15 @@ def test_approximate_neighbors_recall_the_exact_ones():
     assert shared(neighbors.find_neighbors(points, 15).indices[:500], exact) >= 0.9
 
 
+@given(st.integers(0, 1000))
+def test_a_few_points_far_from_every_list_find_each_other(seed):
+    rng = np.random.default_rng(seed)
+    types = np.r_[np.full(15, 12), np.arange(6000) % 12]
+    points = np.eye(13)[types] + rng.normal(0, 0.08, (len(types), 13))
+    found = NeighborIndex.build(points, exact_up_to=0, recall=0.98).among_own(10)[0]
+    assert (found.indices[:15] < 15).mean() > 0.95
+
+
 @given(st.integers(600, 1200), st.integers(1, 400), st.booleans())
 def test_lists_give_every_query_its_own_k_neighbors(n_cells, k, repeated):
     points = blobs(n_cells)

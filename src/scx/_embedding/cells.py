@@ -103,7 +103,7 @@ def link_points(
     points: np.ndarray, recipe: EmbeddingRecipe, k: int, workers: Spread | None = None
 ) -> Neighbors:
     # Clusters are found in the sample's graph, so that one must miss fewer neighbours.
-    recall = 0.98 if len(points) <= recipe.sample_size else 0.93
+    recall = 0.98 if len(points) <= recipe.sample_size else 0.9
     index = NeighborIndex.build(
         points, recipe.most_probes, recipe.max_cells or _EXACT_UP_TO, recall
     )

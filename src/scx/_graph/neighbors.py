@@ -82,7 +82,10 @@ class NeighborIndex:
     points: np.ndarray
     order: np.ndarray
     bounds: np.ndarray
+    #: A query reads this many lists at most, and none whose centre is over ``reach`` times as far
+    #: as the nearest. A rare type lies far from every centre, and is strewn over many lists.
     probes: int
+    reach: float
     centres: NeighborIndex | None
 
     @classmethod
@@ -91,11 +94,11 @@ class NeighborIndex:
         points: np.ndarray,
         most_probes: int = 24,
         exact_up_to: float = 20_000,
-        recall: float = 0.93,
+        recall: float = 0.9,
     ) -> NeighborIndex:
-        """Queries read the lists that give ``recall`` in a trial, and ``most_probes`` at most."""
+        """Queries reach as far as gives ``recall`` in a trial, to ``most_probes`` lists at most."""
         points, n_lists = unit_rows(points), len(points) // _POINTS_PER_LIST
-        exact = cls(points, np.arange(len(points)), np.array([0, len(points)]), 1, None)
+        exact = cls(points, np.arange(len(points)), np.array([0, len(points)]), 1, 1, None)
         if len(points) <= exact_up_to:
             return exact
         sample = points[np.random.default_rng(0).choice(len(points), 32 * n_lists, replace=False)]
@@ -108,10 +111,13 @@ class NeighborIndex:
         bounds = home[order].searchsorted(np.arange(len(centres.points) + 1))
         trial = sample[-_CALIBRATING_POINTS:]
         wanted = home[exact.search(trial, 16).indices[:, 1:]]
-        ranked = centres.search(trial, most_probes).indices
-        recalls = np.cumsum((wanted[:, :, None] == ranked[:, None]).mean(axis=(0, 1)))
-        probes = min(int(recalls.searchsorted(recall)) + 1, most_probes)
-        return cls(points[order], order, bounds, probes, centres)
+        ranked = centres.search(trial, most_probes)
+        in_list = (wanted[:, :, None] == ranked.indices[:, None]).sum(axis=1)
+        ratios = _over_nearest(ranked)
+        # Where the most lists do not give that recall, reading them all would add little.
+        share = min(recall * wanted.size / max(in_list.sum(), 1), 0.995)
+        reach = np.quantile(ratios, share, weights=in_list, method="inverted_cdf")
+        return cls(points[order], order, bounds, most_probes, float(reach), centres)
 
     def search(self, queries: np.ndarray, k: int) -> Neighbors:
         """The ``k`` points most similar to each query."""
@@ -164,7 +170,9 @@ class NeighborIndex:
             rows = np.arange(part.start, part.stop)
             if self.centres is not None:
                 probed = self.centres.search(queries[part], self.probes)
-                readers = probed.edges(len(self.centres.points)).tocsc()
+                readers = probed.matrix(_over_nearest(probed) <= self.reach, len(self.bounds) - 1)
+                readers.eliminate_zeros()
+                readers = readers.tocsc()
                 # The lists most in demand hold most neighbours, and so raise the bar early.
                 for index in np.argsort(-np.diff(readers.indptr), kind="stable"):
                     own = readers.indices[readers.indptr[index] : readers.indptr[index + 1]]
@@ -183,6 +191,11 @@ class NeighborIndex:
         parts = blocks(len(queries), size)
         list(progress(thread_map(fill, parts), "finding neighbours", len(parts)))
         return rankings
+
+
+def _over_nearest(found: Neighbors) -> np.ndarray:
+    distances = 1.001 - found.similarities
+    return distances / distances[:, :1]
 
 
 def _unfilled(n: int, k: int) -> Neighbors:
