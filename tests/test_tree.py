@@ -115,7 +115,7 @@ def test_greedy_merging_follows_the_formula(seed):
 
 def signal_of(values, sides):
     sums = cells_of(values, np.random.default_rng(0)).sums(sides.astype(int))
-    return signals(ONE_SPLIT, ONE_SPLIT.totals(sums.sizes), ONE_SPLIT.totals(sums.genes))[0]
+    return signals(ONE_SPLIT, *map(ONE_SPLIT.totals, (sums.sizes, sums.genes)), [False])[0]
 
 
 @given(seeds, st.sampled_from([(400, 40), (60, 1000), (300, 300)]))
@@ -152,6 +152,21 @@ def test_a_few_cells_with_a_few_markers_are_a_signal(seed):
     assert signal_of(rng.poisson(means), rare) > 1
     means[rare, 1:12] = 0.05
     assert signal_of(rng.poisson(means), rare) < NOISE_BAR
+
+
+@given(seeds)
+def test_the_sides_of_a_gap_are_populations_of_their_own(seed):
+    """Both halves hold the same two types, so the split between the halves has no signal."""
+    rng, leaves = np.random.default_rng(seed), np.repeat(np.arange(4), 200)
+    values = rng.normal(10, 1, (800, 50)) + np.outer(leaves % 2, [0.5, -0.5] * 25)
+    sums, tree = cells_of(values, rng).sums(leaves), Tree(np.array([[0, 1], [2, 3], [4, 5]]))
+    chosen, apart = (
+        signals(tree, tree.totals(sums.sizes), tree.totals(sums.genes), [False, False, has_gap])
+        for has_gap in (False, True)
+    )
+    assert chosen[2] == apart[2] < NOISE_BAR
+    assert apart[0] == pytest.approx(signal_of(values[:400], leaves[:400]), rel=1e-3)
+    assert chosen[0] < 0.7 * apart[0]
 
 
 @given(seeds)

@@ -64,7 +64,11 @@ class Judge:
 
     def __call__(self, tree: Tree, rule: Rule) -> Judgement:
         sizes, genes = tree.totals(self.sizes), tree.totals(self.genes)
-        signal = np.maximum(signals(tree, sizes, genes), 1e-3)
+        smaller = sizes[tree.merges].min(axis=1)
+        widths = self.separations(*tree.sides()) / GAP / (1 + (_FEW_CELLS / smaller) ** 3)
+        # A gap reaches the default level, and four fifths of one the fine level.
+        as_gap = np.minimum(widths, widths**5)
+        signal = np.maximum(signals(tree, sizes, genes, as_gap > FINE_BAR), 1e-3)
         is_noise = signal < NOISE_BAR
         measures = np.zeros((len(signal), len(rule)))
         measures[:, :_OWN] = np.column_stack(
@@ -76,16 +80,13 @@ class Judge:
             ]
         )
         measures[~is_noise, _OWN:] = relatives(tree, sizes, genes, np.flatnonzero(~is_noise))
-        evidence, smaller = np.exp(measures @ rule), sizes[tree.merges].min(axis=1)
+        evidence = np.exp(measures @ rule)
         # Short of a type, states are welcome, and the more so the more of the cells they concern.
         as_state = np.exp(measures[:, :_OWN] @ rule[:_OWN])
         as_state *= np.cbrt(smaller / sizes[-1] / _SMALL_SHARE)
         weak = evidence <= 1
         evidence[weak] = (as_state / (1 + as_state))[weak]
         weak &= ~is_noise
-        widths = self.separations(*tree.sides()[:, weak]) / GAP
-        widths /= 1 + (_FEW_CELLS / smaller[weak]) ** 3
-        # A gap reaches the default level, and four fifths of one the fine level.
-        evidence[weak] = np.maximum(evidence[weak], np.minimum(widths, widths**5))
+        evidence[weak] = np.maximum(evidence, as_gap)[weak]
         ceiling = np.where(is_noise, FINE_BAR * signal / NOISE_BAR, np.inf)
         return Judgement(measures, is_noise, np.minimum(evidence, ceiling))

@@ -20,17 +20,18 @@ NOISE_BAR = 0.7
 _HALF_WEIGHT_CELLS = 10
 
 
-def signals(tree: Tree, sizes: np.ndarray, genes: np.ndarray) -> np.ndarray:
+def signals(tree: Tree, sizes: np.ndarray, genes: np.ndarray, has_gap: np.ndarray) -> np.ndarray:
     """By split, from the sums of the tree's nodes. Under ``NOISE_BAR`` is what chance can give."""
     parts = np.array_split(tree.merges, 4)
     by_part = thread_map(lambda merges: _distances_beyond_noise(merges, sizes, genes), parts)
     distances = np.concatenate(list(by_part))
     # The cells under a split that is noise were themselves chosen, from the population above it.
+    # Not so across a gap: one gene can open it, which is no signal, but it is no choice either.
     populations, found = sizes.copy(), np.empty(len(distances))
     for step in range(len(found))[::-1]:
         sides, population = tree.merges[step], populations[tree.n_leaves + step]
         found[step] = distances[step] / _mean_of_tail(sizes[sides] / population).sum()
-        if found[step] < NOISE_BAR:
+        if found[step] < NOISE_BAR and not has_gap[step]:
             populations[sides] = population
     return found
 
