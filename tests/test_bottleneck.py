@@ -101,7 +101,14 @@ def test_no_single_step_lowers_the_objective(problem):
     last = totals.objective(beta)
     for cell in np.tile(np.arange(len(labels)), 3):
         moves = kernel.draw_and_merge(
-            joint.indptr, joint.indices, joint.data, np.array([cell]), 1 - 1 / beta, *state
+            joint.indptr,
+            joint.indices,
+            joint.data,
+            np.array([cell]),
+            1 - 1 / beta,
+            *state,
+            -1,
+            True,
         )
         now = Totals.of(joint, labels, n_clusters).objective(beta)
         assert now > last if moves else now == last
@@ -120,6 +127,23 @@ def test_a_finished_run_is_a_local_optimum():
         max(plain_objective(genes, graph, o, 0.7, 8) for o in others if len(set(o)) == 3)
         < reached + 1e-6
     )
+
+
+@given(st.integers(0, 1000))
+def test_a_local_run_ends_where_no_neighbours_cluster_is_better(seed):
+    rng, n_cells, n_clusters = np.random.default_rng(seed), 60, 20
+    ring = as_csr(sum(np.roll(np.eye(n_cells), step, 1) for step in (-1, 0, 1)))
+    joint = join_views(as_csr(rng.gamma(0.3, size=(n_cells, 30))), ring, 0.95)
+    start = np.arange(n_cells) // 3
+    run = Run(start.copy(), Totals.of(joint, start, n_clusters))
+    list(sweeps(joint, run, 8, 0, rng, np.arange(n_cells)))
+    reached = run.totals.objective(8)
+    assert reached > Totals.of(joint, start, n_clusters).objective(8)
+    # Each cluster is still one arc of the ring.
+    assert (run.labels != np.roll(run.labels, 1)).sum() == n_clusters
+    for cell, neighbor in zip(*ring.nonzero(), strict=True):
+        if len(set(other := moved(run.labels, cell, run.labels[neighbor]))) == n_clusters:
+            assert Totals.of(joint, other, n_clusters).objective(8) < reached + 1e-6
 
 
 def test_restarts_keep_the_best_objective_on_any_number_of_threads():

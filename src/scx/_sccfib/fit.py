@@ -55,7 +55,8 @@ class SccfibSettings:
             )
         else:
             draft = draft_taxonomy(found, recipe.taxonomy.rule, n_clusters, resolution or 1)
-            movable = np.flatnonzero(_at_border(cells.affinities, draft.labels, self.alpha))
+            is_at_border = _at_border(cells.affinities, draft.labels)
+            movable = np.flatnonzero(is_at_border) if self.alpha < 1 else None
             run, names = _draw_and_merge(
                 joint, recipe, draft.labels, movable, rng, exact_count=n_clusters is not None
             )
@@ -85,7 +86,7 @@ def _draw_and_merge(
     joint: sparse.csr_matrix,
     recipe: SccfibRecipe,
     start: np.ndarray,
-    movable: np.ndarray,
+    movable: np.ndarray | None,
     rng: np.random.Generator,
     *,
     exact_count: bool,
@@ -107,10 +108,10 @@ def _draw_and_merge(
     return Run(labels, Totals.of(joint, labels, len(kept.sizes))), clusters[~drained]
 
 
-def _at_border(edges: sparse.csr_matrix, labels: np.ndarray, alpha: float) -> np.ndarray:
+def _at_border(edges: sparse.csr_matrix, labels: np.ndarray) -> np.ndarray:
     """The cells that may move. One with no neighbour in another cluster is held by the graph."""
     crosses = labels[edges.indices] != np.repeat(labels, np.diff(edges.indptr))
-    return (row_sums(with_values(edges, crosses)) > 0) | (alpha == 1)
+    return row_sums(with_values(edges, crosses)) > 0
 
 
 def _label_all(
@@ -123,7 +124,7 @@ def _label_all(
     of_leaf = (one_hot(leaves).T @ one_hot(run.labels)).toarray().argmax(axis=1)
     labels = of_leaf[Gaussians.of(directions[cells.sample], leaves).likeliest(directions)]
     labels[cells.sample] = run.labels
-    is_at_border = _at_border(cells.neighbors.edges(), labels, alpha)
+    is_at_border = _at_border(cells.neighbors.edges(), labels) | (alpha == 1)
     is_at_border[cells.sample] = False
     if len(doubtful := np.flatnonzero(is_at_border)):
         index = SampleIndex.of(cells.components[cells.sample])

@@ -158,16 +158,22 @@ def _cell_gains(
     shares: np.ndarray,
     lanes: np.ndarray,
     own: int,
+    is_open: np.ndarray,
     gains: np.ndarray,
     partial: np.ndarray,
     drawn: np.ndarray,
 ) -> None:
-    """Fill ``gains`` with the views' part of the gain, for a cell drawn out of ``own``."""
+    """Fill ``gains`` with the views' part of the gain, for a cell drawn out of ``own``.
+
+    Blocks with no cluster that ``is_open`` are skipped.
+    """
     gains[:] = 0.0
     for block in range(len(lanes)):
+        is_needed = False
         for lane in range(LANES):
             drawn[lane] = block * LANES + lane == own
-        for start in range(0, len(columns), _FLUSH_EVERY):
+            is_needed |= is_open[block * LANES + lane]
+        for start in range(0, len(columns) * is_needed, _FLUSH_EVERY):
             stop = min(start + _FLUSH_EVERY, len(columns))
             _sum_gains(partial, lanes[block], drawn, columns, shares, start, stop)
             for lane in range(LANES):
@@ -186,15 +192,19 @@ def draw_and_merge(
     sums: np.ndarray,
     lanes: np.ndarray,
     margins: np.ndarray,
-    may_move: bool = True,
+    n_genes: int,
+    may_move: bool,
 ) -> int:
     """Move each of ``cells`` in turn to its best cluster, and count the moves.
 
     ``lanes`` mirrors ``sums`` in float32 blocks of eight clusters. ``margins`` receives each
     cell's lead over its second-best cluster. Unless cells ``may_move``, nothing else is written,
     and a lead is negative where the cell would move.
+
+    The columns from ``n_genes`` on are cells, and a cell can join only the clusters of those in its
+    row. With -1, it can join any.
     """
-    gains = np.empty(lanes.shape[0] * LANES)
+    gains, is_open = np.empty(lanes.shape[0] * LANES), np.ones(lanes.shape[0] * LANES, np.bool_)
     partial, drawn = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
     moves = 0
     for cell in cells:
@@ -204,11 +214,17 @@ def draw_and_merge(
             continue
         columns = indices[indptr[cell] : indptr[cell + 1]]
         shares = data[indptr[cell] : indptr[cell + 1]]
-        _cell_gains(columns, shares, lanes, own, gains, partial, drawn)
+        if n_genes >= 0:
+            is_open[:] = False
+            for column in columns[::-1]:
+                if column < n_genes:
+                    break
+                is_open[labels[column - n_genes]] = True
+        _cell_gains(columns, shares, lanes, own, is_open, gains, partial, drawn)
         stay = gains[own] - size_weight * _size_gain(sizes[own] - 1.0)
         rival, rival_gain = own, -np.inf
         for cluster in range(len(sizes)):
-            if cluster != own:
+            if cluster != own and is_open[cluster]:
                 gain = gains[cluster] - size_weight * _size_gain(float(sizes[cluster]))
                 if gain > rival_gain:
                     rival, rival_gain = cluster, gain
@@ -238,13 +254,11 @@ def score_cells(
 ) -> np.ndarray:
     """The gain of merging each outside cell into each cluster."""
     scores = np.empty((len(indptr) - 1, len(sizes)))
-    gains = np.empty(lanes.shape[0] * LANES)
+    gains, is_open = np.empty(lanes.shape[0] * LANES), np.ones(lanes.shape[0] * LANES, np.bool_)
     partial, drawn = np.empty(LANES, np.float32), np.empty(LANES, np.float32)
     for cell in range(len(scores)):
-        start, stop = indptr[cell], indptr[cell + 1]
-        _cell_gains(
-            indices[start:stop], data[start:stop], lanes, np.int64(-1), gains, partial, drawn
-        )
+        row = slice(indptr[cell], indptr[cell + 1])
+        _cell_gains(indices[row], data[row], lanes, np.int64(-1), is_open, gains, partial, drawn)
         for cluster in range(len(sizes)):
             scores[cell, cluster] = gains[cluster] - size_weight * _size_gain(float(sizes[cluster]))
     return scores

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from threading import Event
 
 import numpy as np
@@ -84,14 +84,16 @@ def sweeps(
 
     Between full passes, only the cells nearest to a tie are visited, until they settle. From
     a good start few cells move, so a pass over ``movable`` cells first finds those, on threads.
+    They can then join only the clusters of their neighbours in the graph view.
     """
     n = len(run.labels)
     moves, margins = n, np.full(n, np.inf)
+    n_genes = -1 if movable is None else joint.shape[1] - n
     state = (run.labels, run.totals.sizes, run.totals.sums, run.totals.lanes, margins)
 
     def step(cells: np.ndarray, may_move: bool) -> int:
         arrays = joint.indptr, joint.indices, joint.data
-        return kernel.draw_and_merge(*arrays, cells, 1 - 1 / beta, *state, may_move)
+        return kernel.draw_and_merge(*arrays, cells, 1 - 1 / beta, *state, n_genes, may_move)
 
     def visit(cells: np.ndarray) -> Iterator[None]:
         nonlocal moves
@@ -133,8 +135,11 @@ def best_run(
                 break
         return run
 
+    def better(first: Run, second: Run) -> Run:
+        return max(first, second, key=lambda run: run.totals.objective(beta))
+
     runs = thread_map(run_from, zip(starts, rng.spawn(len(starts)), strict=True))
     try:
-        return max(progress(runs, "scCFIB", len(starts)), key=lambda r: r.totals.objective(beta))
+        return reduce(better, progress(runs, "scCFIB", len(starts)))
     finally:
         abandoned.set()
