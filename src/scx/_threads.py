@@ -7,11 +7,13 @@ inside them, so results do not depend on it either.
 from __future__ import annotations
 
 import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from numbers import Integral
 from threading import Lock
 from typing import TypeVar
@@ -44,6 +46,12 @@ def _resolve(n_jobs: int | None) -> int:
     return max(1, allowed + 1 + (n_jobs or -1))
 
 
+@lru_cache(1)
+def _blas_libraries(n_modules: int) -> ThreadpoolController:
+    """The search takes milliseconds, and only an import can load another library."""
+    return ThreadpoolController().select(user_api="blas")
+
+
 class _SharedBlasLimit:
     """OpenBLAS has one limit for the process. Of calls that overlap, the last to end lifts it."""
 
@@ -54,7 +62,7 @@ class _SharedBlasLimit:
 
     @contextmanager
     def held(self) -> Iterator[None]:
-        libraries = ThreadpoolController().select(user_api="blas")
+        libraries = _blas_libraries(len(sys.modules))
         shared = libraries.select(threading_layer="pthreads").lib_controllers
         with self._lock:
             self._of_each_thread = [one for one in libraries.lib_controllers if one not in shared]
