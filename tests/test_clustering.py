@@ -127,6 +127,21 @@ def test_a_rare_type_does_not_break_up_one_large_population():
     assert ari(adata.obs["sccfib"], adata.obs["cell_type"]) > 0.95
 
 
+@both
+@pytest.mark.parametrize(("n_cells", "n_types", "fold_change"), [(6000, 12, 11), (8000, 20, 10)])
+def test_eighteen_cells_that_resemble_none_of_many_types_are_found(
+    method, n_cells, n_types, fold_change
+):
+    """Both an approximate search for neighbours and training can lose them."""
+    shares = [*[(n_cells - 18) / n_types / n_cells] * n_types, 18 / n_cells]
+    adata = scx.datasets.simulate(
+        n_cells, 2000, shares, n_markers=20, fold_change=fold_change, depth=600
+    )
+    counts = pd.crosstab(adata.obs["cell_type"], fit(method, adata, copy=True).obs[method])
+    rare = counts.loc[f"type {n_types}"]
+    assert (2 * rare / (rare.sum() + counts.sum())).max() > 0.7
+
+
 @pytest.mark.parametrize(("n_cells", "n_stages"), [(200, 2), (1000, 2), (1000, 5), (4000, 3)])
 def test_a_trajectory_is_cut_into_contiguous_segments(n_cells, n_stages):
     adata = scx.datasets.simulate(n_cells, n_types=n_stages, trajectory=True)

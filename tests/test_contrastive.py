@@ -3,6 +3,7 @@
 import math
 import threading
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -347,10 +348,11 @@ def test_training_and_scoring_stay_on_the_device(flavor, cells):
             losses, pairs = trainer.losses(batch, labels)
         stars = torch.ones(5, 4, shape.n_encoders, shape.width, device=device)
         present, contrast = stars[:, :, 0, 0] > 0, stars[:, :2, 0, 0]
-        scores = score_stars(network, stars, present, contrast, labels[:3])
+        score = partial(score_stars, network, labels[:3], stars[:, 0], stars, present)
+        scores = score(contrast)
         assert {value.device for value in (*losses, *pairs.counts(labels), scores)} == {device}
         with pytest.raises(RuntimeError, match="device"):
-            score_stars(network, stars, present, torch.ones(5, 2), labels[:3])
+            score(torch.ones(5, 2))
     trainer.losses(torch.arange(20, device=device), labels)[0][0].backward()
     assert all(each.grad.is_meta for each in layer.parameters() if each.numel())
 

@@ -21,7 +21,7 @@ from .runtime import map_on
 
 _FIRST_STEPS, _MOST_STEPS = 8, 1024
 _TOLERANCE = 0.005
-_NODES_PER_BATCH = 16_384
+_NODES_PER_BATCH = 8192
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,14 @@ class PathGradients:
 
 
 def score_stars(
-    network: Network, inputs: Tensor, present: Tensor, weights: Tensor, of_leaf: Tensor
+    network: Network,
+    of_leaf: Tensor,
+    cells: Tensor,
+    neighbors: Tensor,
+    present: Tensor | None,
+    weights: Tensor,
 ) -> Tensor:
-    logits = network.cluster_head(network.of_stars(inputs, present))
+    logits = network.cluster_head(network.of_stars(cells, neighbors, present))
     # The last group takes the leaves that are in none.
     nothing = logits.new_zeros(len(logits), weights.shape[1] + 1)
     with torch.no_grad():
@@ -77,12 +82,9 @@ def path_gradients(
 ) -> PathGradients:
     """``nodes`` index ``inputs`` and ``baselines``. Steps are added until the sums are right."""
     device = network.cluster_head.weight.device
-    of_leaf = torch.tensor(contrast.of_leaf, device=device)
-
-    def score(batch: Tensor, present: Tensor, weights: Tensor) -> Tensor:
-        return score_stars(network, batch, present, weights, of_leaf)
-
-    is_neighbor = (nodes >= 0) & (np.arange(nodes.shape[1]) > 0)
+    on_device = partial(torch.as_tensor, device=device)
+    score = partial(score_stars, network, on_device(contrast.of_leaf))
+    is_padded = (nodes < 0).any()
     # Rows are independent, so their sum has the same gradients. Captum is slow on many outputs.
     method = IntegratedGradients(lambda *batch: score(*batch).sum()[None], multiply_by_inputs=False)
 
@@ -94,26 +96,20 @@ def path_gradients(
 
     def integrate(rows: np.ndarray, steps: int) -> np.ndarray:
         """Fill in these rows, and return those whose attributions do not add up yet."""
-        end, start, present, weights = (
-            torch.from_numpy(array).to(device)
-            for array in (
-                inputs[nodes[rows]],
-                baselines[nodes[rows]],
-                is_neighbor[rows],
-                contrast.weights[rows],
-            )
-        )
+        places = nodes[rows]
+        ends = [array[places] for array in (inputs, baselines)]
+        end, start = ((on_device(at[:, 0]), on_device(at[:, 1:])) for at in ends)
+        present = on_device(places[:, 1:] >= 0) if is_padded else None
+        rest = present, on_device(contrast.weights[rows])
         with torch.no_grad():
-            at_end, at_start = score(end, present, weights), score(start, present, weights)
-        gradients = method.attribute(
-            end, start, additional_forward_args=(present, weights), n_steps=steps
-        ).float()
+            at_end, at_start = (score(*at, *rest).numpy(force=True) for at in (end, start))
+        own, theirs = method.attribute(end, start, additional_forward_args=rest, n_steps=steps)
+        gradients = torch.cat([own[:, None].float(), theirs.float()], dim=1).numpy(force=True)
+        found.gradients[rows] = gradients
+        found.scores[rows], found.baseline_scores[rows] = at_end, at_start
         change = at_end - at_start
-        missing = (gradients * (end - start)).flatten(1).sum(dim=1) - change
-        found.gradients[rows], found.scores[rows], found.baseline_scores[rows] = (
-            tensor.numpy(force=True) for tensor in (gradients, at_end, at_start)
-        )
-        return rows[(missing.abs() > _TOLERANCE * change.abs() + 1e-4).numpy(force=True)]
+        missing = np.einsum("cnew,cnew->c", gradients, ends[0] - ends[1]) - change
+        return rows[np.abs(missing) > _TOLERANCE * np.abs(change) + 1e-4]
 
     # Few cells need more steps, so those of all batches share the next round.
     open_, steps = np.arange(len(nodes)), _FIRST_STEPS

@@ -59,12 +59,16 @@ class GraphTransformer(nn.Module):
 
     @torch.no_grad()
     def start_as_average(self) -> None:
-        """Make the output the sum of a cell and the mean of its neighbours, or nearly so."""
+        """Make the output the sum of a cell and the mean of its neighbours, or nearly so.
+
+        Training then chooses whom a cell attends to, but not what passes. It would filter out the
+        axis of a rare type, which is noise in all other cells.
+        """
         layer = self.attention
-        silent = (layer.lin_key, layer.lin_skip, self.feed_forward[-1])
-        for part in (*silent, layer.lin_value, self.output):
+        passing = (layer.lin_skip, layer.lin_value, self.output)
+        for part in (*passing, layer.lin_key, self.feed_forward[-1]):
             for weights in part.parameters():
-                weights.zero_()
+                weights.zero_().requires_grad_(part not in passing)
         # Small values pass through the ELU almost unchanged.
         layer.lin_value.weight.fill_diagonal_(1 / _SHRUNK)
         self.output.weight.fill_diagonal_(_SHRUNK)
@@ -122,11 +126,14 @@ class Network(nn.Module):
         ]
         return torch.stack(views).mean(dim=0)
 
-    def of_stars(self, stars: Tensor, present: Tensor) -> Tensor:
-        """The same, for rows that hold a cell and then its ``present`` nodes."""
+    def of_stars(self, cells: Tensor, neighbors: Tensor, present: Tensor | None = None) -> Tensor:
+        """The same, where each cell has a row of ``neighbors``, or of those ``present``."""
+        if len(self.encoders) == 1:
+            # Taking a part, even the only one, would copy the gradient of the largest tensor.
+            return self.encoder(0).of_stars(cells.squeeze(1), neighbors.squeeze(2), present)
         views = [
-            self.encoder(view).of_stars(nodes[:, 0], nodes, present)
-            for view, nodes in enumerate(stars.unbind(dim=2))
+            self.encoder(view).of_stars(cells[:, view], neighbors[:, :, view], present)
+            for view in range(len(self.encoders))
         ]
         return torch.stack(views).mean(dim=0)
 
@@ -142,8 +149,7 @@ class Network(nn.Module):
             block = graph[rows].tocoo()
             if is_regular:
                 nodes = neighbors[block.col.reshape(block.shape[0], -1)]
-                stars = np.concatenate([cells[rows, None], nodes], axis=1)
-                arrays, apply = [stars, np.arange(stars.shape[1])[None] > 0], self.of_stars
+                arrays, apply = [cells[rows], nodes], self.of_stars
             else:
                 used, local = np.unique(block.col, return_inverse=True)
                 edges = np.stack([local, block.row.astype(np.int64)])
