@@ -114,6 +114,14 @@ def test_names_that_are_not_branches_go_beside_the_tips_own(path):
     assert [row[0] for row in drawn(adata, groupby="names")] == expected
 
 
+def test_names_for_the_types_stop_the_tree_at_the_types(path):
+    adata, order = path.copy(), [row[0] for row in drawn(path, groupby="sccfib")]
+    ends = (order[0], order[-1])
+    adata.obs["names"] = np.where(adata.obs["sccfib"].isin(ends), "ends", "middle")
+    expected = [f"{name}: {'ends' if name in ends else 'middle'}" for name in order]
+    assert [row[0] for row in drawn(adata, groupby="names")] == expected
+
+
 @pytest.mark.parametrize("method", METHODS)
 def test_a_fit_within_some_clusters(fitted, method):
     fit(method, fitted, restrict_to=("sccfib", ["0", "1"]), n_clusters=2, key_added="part")

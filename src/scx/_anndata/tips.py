@@ -53,7 +53,9 @@ def read_tips(adata: AnnData, key: str, groupby: str | None, n_clusters: int | N
     if n_clusters is not None:
         cells = _read_cut(fit, *_recut(fit, n_clusters), fit.column)
         return Tips(cells, fit, fit.key, _levels(fit, cells, "recut", cells.names, None))
-    level: Level = list(fit.model.taxonomy.counts)[-1] if fit.level == "default" else fit.level
+    level: Level = fit.level
+    if level == "default" and (groupby is None or _divides_types(fit, groupby)):
+        level = list(fit.model.taxonomy.counts)[-1]
     column = fit.key + LEVELS[level]
     cells = _read_cut(fit, *fit.level_names(level), column)
     names = _with_names(adata, groupby or column, cells, cells.codes, cells.names)
@@ -67,6 +69,14 @@ def _are_branches(fit: StoredFit, column: str) -> bool:
         return False
     leaves = np.where(grouping.of_cell < 0, -1, fit.leaves)
     return ClusterTree.within(fit.model.taxonomy, leaves, grouping.of_cell) is not None
+
+
+def _divides_types(fit: StoredFit, column: str) -> bool:
+    """Whether some cluster of the default level has cells of several labels."""
+    is_fitted = fit.leaves >= 0
+    types = fit.model.taxonomy.leaf_clusters[fit.leaves[is_fitted]]
+    codes = pd.Series(read_labels(fit.adata, column).codes[is_fitted])
+    return bool(codes.groupby(types).nunique().max() > 1)
 
 
 def _recut(fit: StoredFit, n_clusters: int) -> tuple[np.ndarray, list[str]]:

@@ -51,6 +51,7 @@ def tree(
     groupby
         A column to take the tips from, such as `"sccfib"`, a recut, or your names. If its groups
         are not branches of the tree, each tip shows the commonest of them beside its own label.
+        Names that you gave to the default level's clusters stop the tree at that level.
     n_clusters
         The number of tips, as :func:`~scx.tl.recut` would cut them.
     batch_key
