@@ -298,8 +298,14 @@ def test_clusters_of_antibodies_have_antibodies_for_markers(cells, with_genes, t
         assert scx.get.clusters(adata, key, n_genes=1)["top_genes"].tolist() == best.tolist()
         scx.tl.gene_information(adata, key, rank_by="specificity")
         assert list(adata.uns["gene_information"]["names"][0]) == best.tolist()
+    query = ad.AnnData(adata.X, adata.obs[[]], adata.var)
+    scx.tl.predict(query, adata, groupby="named")
+    assert (query.obs["named"] == adata.obs["named"]).mean() > 0.9
+    explained = scx.get.explain(query, query.obs["named"].dropna().index[0], reference=adata)
+    assert is_antibody[explained["part"].iloc[0]]
     if with_genes:
         adata.obs["halves"] = np.arange(adata.n_obs) % 2
+        assert scx.get.clusters(adata, groupby="halves")["confidence"].isna().all()
         assert not is_antibody[scx.get.markers(adata, "halves", n_genes=None)["gene"]].any()
 
 

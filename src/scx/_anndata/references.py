@@ -48,6 +48,13 @@ class Teacher:
         assert self.fit is not None
         return self.fit.model.genes
 
+    def other_features_in(self, query: AnnData) -> np.ndarray | None:
+        """A mask of the antibodies and the like that the labels were found on, if any."""
+        if self.fit is None or not self.are_clusters or self.source is not None:
+            return None
+        asked = query.var_names.isin(self.fit.record.source["other_features"])
+        return asked if asked.any() else None
+
     def labeller(self, present: np.ndarray) -> tuple[Labeller, Calibration]:
         recipe = RECIPES["scx"]
         if self.reference is not None:

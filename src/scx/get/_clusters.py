@@ -104,8 +104,10 @@ def clusters(
     expression, largest = cells.source.expression, np.nan
     if batch_key is not None:
         largest = found.batch_counts.max(axis=1) / cells.summary.sizes
-    confidence = adata.obs.get(f"{key}_confidence", pd.Series(np.nan, adata.obs_names))
-    confidence = adata.obs.get(f"{column}_confidence", confidence)
+    confidence = pd.Series(np.nan, adata.obs_names)
+    # A fit's confidence says nothing of groups that cut across its clusters.
+    for name in (column,) if fit is None else (key, column):
+        confidence = adata.obs.get(f"{name}_confidence", confidence)
     by_cluster = pd.DataFrame(
         {
             "confidence": confidence.to_numpy()[expression.rows],

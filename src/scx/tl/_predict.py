@@ -119,7 +119,8 @@ def predict(
 
     with thread_budget(n_jobs):
         teacher = find_teacher(reference, key, groupby)
-        source = choose_matrix(query, layer=layer, use_raw=use_raw, values=values)
+        asked = teacher.other_features_in(query)
+        source = choose_matrix(query, layer=layer, use_raw=use_raw, values=values, mask_var=asked)
         matcher = GeneMatcher(query, source, reference, match_on)
         teacher, found = match_query(teacher, matcher)
         expression, share = (
