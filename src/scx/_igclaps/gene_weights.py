@@ -39,6 +39,8 @@ class ScaledLoadings(nn.Module):
 
     loadings: Tensor
     context: Tensor
+    #: Components by genes: the change in the genes that a batch correction stands for.
+    patterns: Tensor
     bias: Tensor
 
     def __init__(self, cells: EmbeddedCells, shape: Architecture) -> None:
@@ -47,13 +49,20 @@ class ScaledLoadings(nn.Module):
         # Orthonormal rows that sum to zero, so that a layer norm leaves the cosines as they are.
         basis = dct(np.eye(shape.width), axis=0, norm="ortho")[1 : points.shape[1] + 1]
         basis /= max(np.sqrt(np.mean((points @ basis) ** 2)), 1e-12)
+        patterns = np.empty((0, len(cells.weights)))
+        if cells.offsets is not None:
+            weights = np.maximum(cells.weights, 1e-9)
+            patterns = np.linalg.pinv(projection.loadings / weights[:, None], 1e-3) / weights
         for name, array in {
             "loadings": projection.loadings @ basis,
-            "context": basis[: 0 if cells.offsets is None else None],
+            "context": basis[: len(patterns)],
+            "patterns": patterns,
             "bias": projection.origin @ basis,
         }.items():
             self.register_buffer(name, torch.tensor(array, dtype=torch.float32))
         self.log_factors = nn.Parameter(torch.zeros(len(projection.loadings), 1))
 
     def forward(self, encoder: int) -> Weights:
-        return self.loadings * self.log_factors.exp(), self.context, self.bias
+        genes = self.loadings * self.log_factors.exp()
+        # The correction follows the factors, or they would bring the batches back.
+        return genes, self.context + self.patterns @ (genes - self.loadings), self.bias

@@ -61,14 +61,16 @@ class GraphTransformer(nn.Module):
     def start_as_average(self) -> None:
         """Make the output the sum of a cell and the mean of its neighbours, or nearly so.
 
-        Training then chooses whom a cell attends to, but not what passes. It would filter out the
-        axis of a rare type, which is noise in all other cells.
+        Training then chooses whom a cell attends to and how much of each passes, but not which
+        axes pass. It would filter out that of a rare type, which is noise in all other cells.
         """
         layer = self.attention
         passing = (layer.lin_skip, layer.lin_value, self.output)
         for part in (*passing, layer.lin_key, self.feed_forward[-1]):
             for weights in part.parameters():
                 weights.zero_().requires_grad_(part not in passing)
+        for part in (layer.lin_skip, layer.lin_value):
+            part.weight.requires_grad_(True).register_hook(_alike_on_all_axes)
         # Small values pass through the ELU almost unchanged.
         layer.lin_value.weight.fill_diagonal_(1 / _SHRUNK)
         self.output.weight.fill_diagonal_(_SHRUNK)
@@ -76,6 +78,10 @@ class GraphTransformer(nn.Module):
     def _after_attention(self, cells: Tensor, attended: Tensor) -> Tensor:
         hidden = self.first_norm(cells + self.output(elu(attended)))
         return self.second_norm(hidden + self.feed_forward(hidden))
+
+
+def _alike_on_all_axes(gradient: Tensor) -> Tensor:
+    return gradient.diagonal().mean().expand(len(gradient)).diag()
 
 
 class Network(nn.Module):
