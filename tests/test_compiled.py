@@ -95,7 +95,9 @@ def test_the_gain_compiles_without_typed_pointers(pointer_uses):
     sums = np.random.default_rng(0).uniform(1, 9, (1, 5, kernel.LANES)).astype(np.float32)
     columns, shares = np.array([0, 2, 3], np.int32), np.array([0.2, 0.3, 0.5], np.float32)
     gains, scratch = np.empty(kernel.LANES), np.empty((2, kernel.LANES), np.float32)
-    njit(kernel._cell_gains.py_func)(columns, shares, sums, -1, gains, *scratch)
+    njit(kernel._cell_gains.py_func)(
+        columns, shares, sums, -1, np.ones(kernel.LANES, bool), gains, *scratch
+    )
     before = sums[0, columns].astype(float)
     after = before + shares[:, None]
     expected = (after * np.log(after) - before * np.log(before)).sum(axis=0)

@@ -47,9 +47,7 @@ class Contrast:
 class PathGradients:
     """Mean gradients along the path: cells by nodes by encoders by width. Node 0 is the cell."""
 
-    nodes: np.ndarray
     gradients: np.ndarray
-    scores: np.ndarray
     baseline_scores: np.ndarray
 
 
@@ -89,9 +87,8 @@ def path_gradients(
     method = IntegratedGradients(lambda *batch: score(*batch).sum()[None], multiply_by_inputs=False)
 
     found = PathGradients(
-        nodes,
         np.empty((*nodes.shape, *inputs.shape[1:]), np.float32),
-        *np.empty((2, len(nodes)), np.float32),
+        np.empty(len(nodes), np.float32),
     )
 
     def integrate(rows: np.ndarray, steps: int) -> np.ndarray:
@@ -105,8 +102,7 @@ def path_gradients(
             at_end, at_start = (score(*at, *rest).numpy(force=True) for at in (end, start))
         own, theirs = method.attribute(end, start, additional_forward_args=rest, n_steps=steps)
         gradients = torch.cat([own[:, None].float(), theirs.float()], dim=1).numpy(force=True)
-        found.gradients[rows] = gradients
-        found.scores[rows], found.baseline_scores[rows] = at_end, at_start
+        found.gradients[rows], found.baseline_scores[rows] = gradients, at_start
         change = at_end - at_start
         missing = np.einsum("cnew,cnew->c", gradients, ends[0] - ends[1]) - change
         return rows[np.abs(missing) > _TOLERANCE * np.abs(change) + 1e-4]

@@ -13,7 +13,7 @@ from .._graph.communities import relabel
 from .._graph.neighbors import unit_rows
 from .._sparse import one_hot
 from .._taxonomy.draft import Draft
-from .._taxonomy.levels import Taxonomy, number_by_size, order_by_size
+from .._taxonomy.levels import Taxonomy, number_by_size
 from .._taxonomy.settling import are_drained
 from .._threads import blocks, thread_map
 
@@ -119,8 +119,8 @@ def label_by_outputs(head: Head, embedding: np.ndarray) -> tuple[Head, np.ndarra
     labels = head.choose(embedding)
     while len(head.bias) < count:
         head = _split_off(head, embedding, labels, fewest)
-    order = order_by_size(labels, count)
-    return head[order], np.argsort(order)[labels], Taxonomy(np.arange(count))
+    numbers = number_by_size(np.bincount(labels, minlength=count))
+    return head[np.argsort(numbers)], numbers[labels], Taxonomy(np.arange(count))
 
 
 def _split_off(head: Head, embedding: np.ndarray, labels: np.ndarray, fewest: int) -> Head:

@@ -87,15 +87,9 @@ class MaskedSparseGenes(MaskedGenes):
     def _product(self, cells: Tensor, windows: Tensor, genes: Tensor) -> Tensor:
         cells, back = cells.unique(return_inverse=True)
         rows, tensors = self.rows, (cells, windows, self.sequence)
-        chosen, starts, sequence = (tensor.numpy() for tensor in tensors)
-        most = (rows.indptr[chosen + 1] - rows.indptr[chosen]).sum()
-        # Made here: numba turns a Ctrl-C into a SystemError while it returns several arrays.
-        values, kept = np.empty(most, np.float32), np.empty(most, np.int32)
-        ends = np.zeros(len(chosen) + 1, np.int32)
-        _mask_rows(
-            rows.indptr, rows.indices, rows.data, chosen, starts, sequence, values, kept, ends
-        )
-        masked = from_arrays(values[: ends[-1]], kept[: ends[-1]], ends, self.n_genes)
+        arrays = rows.indptr, rows.indices, rows.data, *(tensor.numpy() for tensor in tensors)
+        values, kept, ends = _masked_rows(*arrays)
+        masked = from_arrays(values, kept, ends, self.n_genes)
         return _SparseProduct.apply(masked, genes).index_select(0, back)
 
 
@@ -111,18 +105,17 @@ class _SparseProduct(torch.autograd.Function):
 
 
 @njit(cache=True, nogil=True)
-def _mask_rows(
+def _masked_rows(
     indptr: np.ndarray,
     indices: np.ndarray,
     data: np.ndarray,
     cells: np.ndarray,
     windows: np.ndarray,
     sequence: np.ndarray,
-    values: np.ndarray,
-    genes: np.ndarray,
-    ends: np.ndarray,
-) -> None:
-    count = np.uint64(0)
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    most = (indptr[cells + 1] - indptr[cells]).sum()
+    values, genes = np.empty(most, np.float32), np.empty(most, np.int32)
+    ends, count = np.zeros(len(cells) + 1, np.int32), np.uint64(0)
     for row, cell in enumerate(cells):
         mask = sequence[windows[cell] :]
         # Every entry is written and only the kept ones are counted: a branch would be a coin toss.
@@ -131,3 +124,4 @@ def _mask_rows(
             values[count], genes[count] = data[entry] * factor, indices[entry]
             count += np.uint64(factor > 0)
         ends[row + 1] = count
+    return values[:count], genes[:count], ends

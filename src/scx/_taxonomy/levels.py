@@ -70,11 +70,6 @@ class Taxonomy:
         )
 
 
-def order_by_size(labels: np.ndarray, n_clusters: int) -> np.ndarray:
-    """The clusters, the largest first."""
-    return np.argsort(-np.bincount(labels, minlength=n_clusters), kind="stable")
-
-
 def number_by_size(sizes: np.ndarray) -> np.ndarray:
     """A new number for each cluster: 0 for the largest."""
     return np.argsort(np.argsort(-sizes, kind="stable"))

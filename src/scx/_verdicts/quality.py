@@ -44,8 +44,7 @@ class Copy:
 
 def _typical(by_cluster: np.ndarray, sizes: np.ndarray) -> float:
     """The value for the median cell's cluster."""
-    order = np.argsort(by_cluster)
-    return float(by_cluster[order[np.cumsum(sizes[order]).searchsorted(sizes.sum() / 2)]])
+    return float(np.quantile(by_cluster, 0.5, weights=sizes, method="inverted_cdf"))
 
 
 def measure_mitochondria(shares: np.ndarray, codes: np.ndarray, sizes: np.ndarray) -> Mitochondria:

@@ -119,6 +119,7 @@ def judge_tree(
         tree = Tree.link(profile_distances(GroupSums(sizes, by_gene, unused, unused), clusters))
     else:
         tree = given.tree
-    is_real = tree.highest(signals(tree, tree.totals(sizes), tree.totals(by_gene)) >= NOISE_BAR)
     touches = tree.means_across(relations.is_touching[np.ix_(clusters, clusters)] * 1.0) > 0
+    signal = signals(tree, tree.totals(sizes), tree.totals(by_gene), ~touches)
+    is_real = tree.highest(signal >= NOISE_BAR)
     return ClusterTree(clusters, tree, np.select([~is_real, touches], [_NOISE, _GRADIENT], _GAP))
