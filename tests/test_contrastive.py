@@ -89,6 +89,16 @@ def test_cluster_loss(case):
 
 
 @given(cases)
+def test_the_one_way_cluster_loss_sets_the_first_view_against_the_second_only(case):
+    y1, y2 = np.random.default_rng(case[0]).dirichlet(np.ones(4), (2, 15))
+    e = np.exp(np.array([[cosine(u, v) for v in y2.T] for u in y1.T]) / case[1])
+    mean = y1.mean(axis=0)
+    expected = -np.log(e.diagonal() / e.sum(axis=1)).mean() + mean @ np.log(4 * (mean + 0.01))
+    tensors = map(torch.tensor, (y1, y2, np.full(4, 0.25)))
+    assert cluster_loss(*tensors, case[1], 0.01, one_way=True).item() == pytest.approx(expected)
+
+
+@given(cases)
 def test_adaptive_sampling_keeps_pairs_with_like_soft_labels(case):
     rng = np.random.default_rng(case[0])
     adjacency, y = edges(rng, 12), rng.dirichlet(np.full(6, 0.1), 12)

@@ -32,8 +32,20 @@ def contrastive_loss(
     return losses.mean() if rows is None else losses @ rows / rows.sum().clamp_min(1)
 
 
+def one_way_loss(first: Tensor, second: Tensor, temperature: float) -> Tensor:
+    """Each row of ``first`` picks its twin among the rows of ``second``, and meets no others."""
+    similarities = normalize(first) @ normalize(second).T / temperature
+    return -similarities.log_softmax(dim=1).diagonal().mean()
+
+
 def cluster_loss(
-    first: Tensor, second: Tensor, sizes: Tensor, temperature: float, size_floor: float
+    first: Tensor,
+    second: Tensor,
+    sizes: Tensor,
+    temperature: float,
+    size_floor: float,
+    *,
+    one_way: bool = False,
 ) -> Tensor:
     """Contrast the columns of two soft assignments, and hold the first's mean near ``sizes``.
 
@@ -41,4 +53,5 @@ def cluster_loss(
     """
     means = first.mean(dim=0).clamp_min(1e-12)
     divergence = means @ torch.log((means + size_floor) / sizes)
-    return contrastive_loss(first.T, second.T, temperature) + divergence
+    contrast = one_way_loss if one_way else contrastive_loss
+    return contrast(first.T, second.T, temperature) + divergence

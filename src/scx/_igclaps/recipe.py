@@ -64,6 +64,8 @@ class IgclapsRecipe:
 
     temperature: float = 0.2
     cluster_temperature: float = 0.5
+    #: Contrast the first view's clusters with the second's only, not each view's with both.
+    one_way_clusters: bool = False
     #: Added to each share inside the size term's logarithm, which lets a needless cluster empty.
     size_floor: float = 0.0
     #: More of the cluster loss would draw the embedding onto the head's first clusters.
@@ -122,6 +124,7 @@ RECIPES = {
         view_hops=0,
         temperature=0.5,
         cluster_temperature=1,
+        one_way_clusters=True,
         size_floor=0.01,
         instance_weight=0.5,
         epochs=500,

@@ -125,7 +125,12 @@ class Trainer:
         if groups is not None:
             sizes = (0.1 * sizes).index_add(0, groups[cells], torch.ones_like(first[:, 0]))
         cluster = cluster_loss(
-            soft[0], soft[1], sizes / sizes.sum(), recipe.cluster_temperature, recipe.size_floor
+            soft[0],
+            soft[1],
+            sizes / sizes.sum(),
+            recipe.cluster_temperature,
+            recipe.size_floor,
+            one_way=recipe.one_way_clusters,
         )
         whole = recipe.instance_weight * instance + (1 - recipe.instance_weight) * cluster
         return [whole, instance, cluster], pairs
