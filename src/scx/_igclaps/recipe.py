@@ -90,8 +90,11 @@ class IgclapsRecipe:
 
 
 def _paper_neighbors(n_cells: int, n_clusters: int | None) -> int:
-    """A graph that spans several average clusters holds a large type together."""
-    return max(1, round(min(2.5 * n_cells / max(n_clusters or 2, 2), n_cells / 3, 400)))
+    """A graph that spans several average clusters holds a large type together.
+
+    More than 200 neighbours did worse on three of the four datasets that allow them.
+    """
+    return max(1, round(min(2.5 * n_cells / max(n_clusters or 2, 2), n_cells / 3, 200)))
 
 
 def _paper_batch_size(n_cells: int) -> int:
