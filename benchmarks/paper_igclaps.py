@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 from common import (
     TRUTH,
     check,
@@ -19,8 +20,12 @@ from common import (
     score,
     show,
 )
+from sklearn.cluster import KMeans
 
 import scx
+from scx._igclaps.losses import cluster_loss
+from scx._igclaps.recipe import RECIPES
+from scx._igclaps.sampling import smooth
 
 PUBLISHED_ARI = {
     "darmanis": 0.765,
@@ -30,6 +35,8 @@ PUBLISHED_ARI = {
     "young_top2000": 0.692,
 }
 TARGET_ARI = {"pbmc4k_top2000": 0.73}
+MISSED = ("baron_mouse", "mouse_bladder_top2000", "young_top2000")
+NEIGHBORS = {"darmanis": (66, 131, 196), "baron_mouse": (100, 200, 363, 544)}
 # A run takes minutes, so the experiments that need many use the smallest dataset.
 SMALLEST = "darmanis"
 
@@ -86,21 +93,75 @@ def neighbors(args):
     """The best of a row is tuned with the labels, as the published scores are."""
     rows = []
     for name in args.datasets:
-        for k in (k for k in args.neighbors if 2 * k < load(args.data, name).n_obs):
+        for k in NEIGHBORS.get(name, (100, 200, 400, 600)):
             adata = fit(args.data, name, n_neighbors=k)
             loss = adata.uns["igclaps"]["history"]["loss"].tail(10).mean()
             rows.append({"dataset": name, "k": k, "ARI": ari(adata), "final loss": loss})
-    for measure in ("ARI", "final loss"):
-        show(measure, pd.DataFrame(rows).pivot_table(measure, "dataset", "k"))
+    show("By the number of neighbours", pd.DataFrame(rows).set_index("dataset"))
+
+
+def partition_loss(adata, column):
+    """The cluster loss, if both views gave every cell its label in ``column`` with certainty."""
+    recipe, graph = RECIPES["paper"], adata.obsp["igclaps_distances"]
+    certain = torch.tensor(pd.get_dummies(adata.obs[column]).to_numpy("f4"))
+    soft = smooth(certain, torch.tensor((graph > 0).toarray(), dtype=torch.float32))
+    equal = torch.full_like(soft[0], 1 / soft.shape[1])
+    return cluster_loss(
+        soft, soft, equal, recipe.cluster_temperature, recipe.size_floor, one_way=True
+    ).item()
+
+
+def obstacles(args):
+    """Is it the graph, the head, the embedding or the loss that is at fault?"""
+    rows = {}
+    for name in args.datasets:
+        adata = fit(args.data, name).copy()
+        obs, k_means = adata.obs, KMeans(n_types(adata), n_init=10, random_state=0)
+        obs["k-means"] = k_means.fit_predict(adata.obsm["X_igclaps"])
+        commonest = pd.crosstab(obs["igclaps"], obs[TRUTH]).idxmax(axis=1)
+        obs["joined"] = commonest[obs["igclaps"]].to_numpy()
+        votes = (adata.obsp["igclaps_distances"] > 0) @ pd.get_dummies(obs[TRUTH]).to_numpy("f4")
+        obs["vote"] = pd.Categorical(votes.argmax(axis=1))
+        rows[name] = {
+            "ARI": ari(adata),
+            "neighbours' commonest type": score(adata, "vote")["ARI"],
+            "k-means on the embedding": score(adata, "k-means")["ARI"],
+            "joined by commonest type": score(adata, "joined")["ARI"],
+            "largest type": obs[TRUTH].value_counts().max(),
+            "largest cluster": obs["igclaps"].value_counts().max(),
+            "smallest cluster": obs["igclaps"].value_counts().min(),
+            "loss of the clusters": partition_loss(adata, "igclaps"),
+            "loss of the types": partition_loss(adata, TRUTH),
+        }
+    show("What stands in the way", pd.DataFrame(rows).T)
+
+
+def epochs(args):
+    """A shorter run is the start of a longer one. Only the labels could tell where to stop."""
+    table = {
+        count: {name: ari(fit(args.data, name, epochs=count)) for name in MISSED}
+        for count in (10, 25, 50)
+    }
+    show("ARI by epochs", table | {500: {name: ari(fit(args.data, name)) for name in MISSED}})
+    for seed in range(args.seeds):
+        adata = fit(args.data, "baron_mouse", epochs=30, monitor=TRUTH, rng=seed)
+        by_epoch = adata.uns["igclaps"]["history"]["ari"]
+        print(f"baron_mouse peaks at {by_epoch.max():.3f}, after {by_epoch.argmax() + 1} epochs")
 
 
 def sizes(args):
-    """Is it the one large type that the method fails on? It is cut to the size of the next."""
-    adata = load(args.data, "baron_mouse")
-    place = adata.obs.groupby(TRUTH, observed=True).cumcount()
-    adata = adata[place < adata.obs[TRUTH].value_counts().iloc[1]].copy()
-    scx.tl.igclaps(adata, n_types(adata), flavor="paper")
-    print(f"ARI on {adata.n_obs} cells of baron_mouse: {ari(adata):.3f}")
+    """Is it the large types that the method fails on? Each is cut to the mean size."""
+    rows = {}
+    for name in MISSED:
+        adata = load(args.data, name)
+        place = adata.obs.groupby(TRUTH, observed=True).cumcount()
+        adata = adata[place < adata.n_obs / n_types(adata)].copy()
+        scx.tl.igclaps(adata, n_types(adata), flavor="paper")
+        rows[name] = {"cells": adata.n_obs, "ARI": ari(adata)}
+    show("With the large types cut down", pd.DataFrame(rows).T)
+    headless = fit(args.data, "baron_mouse", adaptive_sampling=False, cluster_head=False)
+    largest = headless.obs["igclaps"].value_counts().max()
+    print(f"baron_mouse, no cluster loss: ARI {ari(headless):.3f}, largest cluster {largest}")
 
 
 def predictive(args):
@@ -131,8 +192,9 @@ def tsne(args):
     save_figure(args.figures, "igclaps_tsne")
 
 
-EXPERIMENTS = (predictive, markers, tsne, ablations, masking, silhouette, neighbors, sizes, scores)
-PARTS = {part.__name__: part for part in EXPERIMENTS}
+ON_SMALLEST = (predictive, markers, tsne, ablations, masking, silhouette)
+ON_SEVERAL = (neighbors, obstacles, epochs, sizes, scores)
+PARTS = {part.__name__: part for part in ON_SMALLEST + ON_SEVERAL}
 
 if __name__ == "__main__":
     arguments = parse(
@@ -140,7 +202,6 @@ if __name__ == "__main__":
         tuple(PARTS),
         seeds=3,
         datasets=list(PUBLISHED_ARI),
-        neighbors=[50, 100, 200, 400, 700],
         figures=Path("figures"),
     )
     run_parts(PARTS, arguments.only, arguments)

@@ -154,6 +154,7 @@ def naming(args):
     )
     table = {
         "cells": counts.sum(axis=1),
+        "most genes shared": found.counts.idxmax(axis=1),
         "name by genes": found.names,
         "shared of 50": found.counts.max(axis=1),
         "commonest type": counts.idxmax(axis=1),
