@@ -66,7 +66,7 @@ def igclaps(
         Above 1 for more clusters than scx would choose, below 1 for fewer.
     n_neighbors
         The neighbours that a cell attends to, and that it has in the stored graph. By default up
-        to 10 and 20. The paper's flavor takes `2.5 * n_obs / n_clusters`, but at most 400 or a
+        to 10 and 20. The paper's flavor takes `2.5 * n_obs / n_clusters`, but at most 200 or a
         third of the cells.
     device
         A torch device. By default CUDA where present, otherwise the CPU. If you choose `"cpu"`,
