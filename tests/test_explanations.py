@@ -1,3 +1,4 @@
+import anndata as ad
 import numpy as np
 import pandas as pd
 import pytest
@@ -329,3 +330,21 @@ def test_of_equal_shares_the_higher_ranked_markers_name_the_cluster(fitted):
     assert scx.metrics.ranking_overlap(fitted, "gene_information", markers).names["0"] == "early"
     markers["twin"] = genes[:2]
     assert pd.isna(scx.metrics.ranking_overlap(fitted, "gene_information", markers).names["0"])
+
+
+def test_every_table_can_be_saved_with_the_cells(fitted, tmp_path):
+    query = ad.AnnData(fitted.X[:50], var=fitted.var[[]])
+    scx.tl.predict(query, fitted, rejection_rate=0.5)
+    rejected = query.obs["sccfib"].isna()
+    tables = {
+        "rejected": scx.get.explain(query, rejected.idxmax(), reference=fitted),
+        "labelled": scx.get.explain(query, rejected.idxmin(), reference=fitted),
+    }
+    for key in ("sccfib", "igclaps"):
+        tables[f"cell_{key}"] = scx.get.explain(fitted, "cell0", key=key)
+        for call in (scx.get.clusters, scx.get.markers, scx.get.splits):
+            tables[f"{call.__name__}_{key}"] = call(fitted, key)
+    assert tables["rejected"]["cluster"].isna().all()
+    ad.AnnData(uns=tables).write_h5ad(tmp_path / "tables.h5ad")
+    for name, table in ad.read_h5ad(tmp_path / "tables.h5ad").uns.items():
+        assert table.to_csv() == tables[name].to_csv()

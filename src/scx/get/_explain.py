@@ -112,7 +112,8 @@ def _of_new_cell(
         bits, expected = labeller.unexplained(cell.logged, cell.best)
         margin = CellMargin(cell.best, "bits of surprise", bits, np.zeros_like(bits), {}, expected)
         table = _parts(margin, genes, logged, n_genes, expected=expected)
-        return table[table["kind"] == "gene"].assign(cluster=None, against=names[cell.best])
+        table = table[table["kind"] == "gene"].assign(cluster=None, against=names[cell.best])
+        return table.astype({"cluster": pd.CategoricalDtype(names)})
     require_contrast(cell.column, len(names))
     if against is not None:
         others = [name for name in names if name != names[cell.best]]
@@ -160,4 +161,6 @@ def _parts(
         }
         for part, (amount, theirs) in margin.other.items()
     ]
-    return pd.concat([listed, pd.DataFrame(others)], ignore_index=True).assign(unit=margin.unit)
+    table = pd.concat([listed, pd.DataFrame(others)], ignore_index=True).assign(unit=margin.unit)
+    # anndata cannot write text with missing values, but for categories.
+    return table.astype({"counts_by": pd.CategoricalDtype(["presence", "absence"])})
