@@ -8,10 +8,11 @@ from helpers import METHODS, ROOT, ari
 
 import scx
 
-RELEASED_FORMATS = [1]
+RELEASED_FORMATS = [1, 2]
 RANKINGS = {"sccfib": scx.tl.gene_information, "igclaps": scx.tl.integrated_gradients}
 each_method = pytest.mark.parametrize("method", METHODS)
-pytestmark = pytest.mark.parametrize("version", RELEASED_FORMATS)
+each_format = pytest.mark.parametrize("version", RELEASED_FORMATS)
+since_format_2 = pytest.mark.parametrize("version", RELEASED_FORMATS[1:])
 
 
 def stored(method, version):
@@ -23,6 +24,7 @@ def assert_close(now, then):
 
 
 @each_method
+@each_format
 def test_rankings(method, version):
     adata = stored(method, version)
     RANKINGS[method](adata, key_added="now")
@@ -36,6 +38,7 @@ def test_rankings(method, version):
 
 
 @each_method
+@each_format
 def test_one_cell(method, version):
     adata = stored(method, version)
     tables = scx.get.explain(adata, "cell0", key=method), adata.uns["explanation"]
@@ -45,6 +48,7 @@ def test_one_cell(method, version):
 
 @each_method
 @pytest.mark.parametrize("with_matrix", [True, False])
+@each_format
 def test_new_cells(method, version, with_matrix):
     reference = stored(method, version)
     query = ad.AnnData(reference.X, obs=reference.obs[[]], var=reference.var[[]])
@@ -61,6 +65,7 @@ def test_new_cells(method, version, with_matrix):
     assert pd.notna(reference.var["marker_of"][table["part"][0]])
 
 
+@each_format
 def test_the_merge_tree(version):
     adata = stored("sccfib", version)
     scx.tl.recut(adata, 5)
@@ -68,7 +73,28 @@ def test_the_merge_tree(version):
 
 
 @each_method
+@each_format
 def test_refitting_with_the_stored_parameters(method, version):
     adata = stored(method, version)
     scx.tl.stability(adata, key=method, n_rounds=1)
     assert adata.obs[f"{method}_stability"].mean() > 0.9
+
+
+@each_method
+@since_format_2
+def test_splits_and_their_evidence(method, version):
+    adata = stored(method, version)
+    now, then = scx.get.splits(adata, method), adata.uns["splits"]
+    assert now[["level", "kind"]].to_numpy().tolist() == then[["level", "kind"]].to_numpy().tolist()
+    np.testing.assert_allclose(now["evidence"], then["evidence"])
+    scx.tl.recut(adata, 5, key=method)
+    assert ari(adata.obs[f"{method}_5"], adata.obs["finer"]) == 1
+
+
+@since_format_2
+def test_a_trained_reference_without_its_cells(version):
+    adata = stored("sccfib", version)
+    uns = {"cell_type_reference": adata.uns["cell_type_reference"]}
+    query = ad.AnnData(adata.X, obs=adata.obs[[]], var=adata.var[[]])
+    scx.tl.predict(query, ad.AnnData(var=adata.var, uns=uns), groupby="cell_type")
+    assert query.obs["cell_type_best"].tolist() == adata.obs["cell_type"].tolist()

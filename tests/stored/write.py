@@ -10,11 +10,11 @@ def write(method, path):
     adata = scx.datasets.simulate(120, 100, 3, n_markers=10, n_batches=2)
     getattr(scx.tl, method)(adata, batch_key="batch")
     # What this version made of the model, for later ones to match.
-    if method == "sccfib":
-        scx.tl.gene_information(adata, key_added="ranking")
-        scx.tl.recut(adata, 5, key_added="finer")
-    else:
-        scx.tl.integrated_gradients(adata, key_added="ranking")
+    rank = scx.tl.gene_information if method == "sccfib" else scx.tl.integrated_gradients
+    rank(adata, key_added="ranking")
+    scx.tl.recut(adata, 5, key=method, key_added="finer")
+    scx.tl.train_reference(adata, "cell_type")
+    adata.uns["splits"] = scx.get.splits(adata, method)
     scx.tl.predict(adata, adata, key=method, key_added="predicted")
     adata.uns["explanation"] = scx.get.explain(adata, "cell0", key=method)
     adata.write_h5ad(path, compression="gzip")
