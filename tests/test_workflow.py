@@ -3,6 +3,7 @@
 import os
 import shutil
 import sys
+import threading
 from pathlib import Path
 
 import anndata as ad
@@ -119,6 +120,14 @@ with multiprocessing.get_context("fork").Pool(2) as pool:
 print(here + forked + joblib.Parallel(2)(joblib.delayed(count)(method) for method in methods))
 """
     assert run_python(code, timeout=300) == str([3] * 6)
+
+
+def test_no_thread_outlives_a_call(cells):
+    before = set(threading.enumerate())
+    for _ in range(20):
+        scx.tl.sccfib(cells, n_jobs=8)
+        left = set(threading.enumerate()) - before
+        assert not [thread for thread in left if thread.name.startswith("ThreadPool")]
 
 
 def test_an_install_that_cannot_hold_the_compiled_kernels(tmp_path):

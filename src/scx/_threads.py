@@ -116,6 +116,8 @@ def thread_pool(count: int) -> Iterator[ThreadPoolExecutor]:
     pool = ThreadPoolExecutor(count, initializer=_blas_limit.join)
     try:
         yield pool
+        # A thread that is ending holds a lock of MKL's, on which a forked child would hang.
+        pool.shutdown()
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
